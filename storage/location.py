@@ -1,0 +1,56 @@
+"""From what the user typed to a database URL, and back to text that is safe to show."""
+
+import os
+import re
+from pathlib import Path
+
+import platformdirs
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from tunesmith.storage.errors import StorageError
+
+_FORMS = "Give a file path, sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME."
+# A mistyped URL must not become a file, least of all one with a password in its name.
+_MEANT_AS_URL = re.compile(r"[A-Za-z][\w+]+:|.*://|.*:.*@")
+
+
+def default_path() -> Path:
+    return platformdirs.user_data_path("tunesmith") / "tunesmith.db"
+
+
+def resolve(location: str | os.PathLike[str] | None) -> URL:
+    """The URL for `location`, or else for TUNESMITH_DB, or else for the default file."""
+    text = os.fspath(location or os.environ.get("TUNESMITH_DB") or default_path())
+    if not _MEANT_AS_URL.match(text):
+        return _file_url(text)
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise StorageError(f"The database URL cannot be read. {_FORMS}") from None
+    if url.host and "@" in url.host:
+        raise StorageError("The database URL has an @ in its password: write it as %40.")
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite":
+        raise StorageError(f"Databases of type '{url.drivername}' are not supported. {_FORMS}")
+    if url.host or url.database in (None, "", ":memory:"):
+        raise StorageError(f"The SQLite URL names no file. {_FORMS}")
+    return _file_url(str(url.database))
+
+
+def _file_url(path: str) -> URL:
+    return URL.create("sqlite", database=str(Path(path).expanduser().absolute()))
+
+
+def file_of(url: URL) -> Path | None:
+    return Path(str(url.database)) if url.drivername == "sqlite" else None
+
+
+def to_text(url: URL) -> str:
+    """What `resolve` reads back as the same URL, from any folder. It holds the password."""
+    return url.render_as_string(hide_password=False)
+
+
+def display(url: URL) -> str:
+    return str(file_of(url) or url.set(query={}).render_as_string(hide_password=True))

@@ -1,0 +1,61 @@
+"""Rows as plain values. Field names are column names."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Stage = Literal["screen", "final", "confirm"]
+
+
+@dataclass(frozen=True)
+class TaskRecord:
+    key: str
+    kind: str
+    label: str
+    definition: Any
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    stage: Stage
+    variant: Any
+    status: str
+    reason: str | None = None
+    seconds: float | None = None
+    stock_seconds: float | None = None
+    spread: float | None = None
+    peak_bytes: int | None = None
+    build_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class DecisionRecord:
+    task_id: int
+    variant: Any
+    searched: str | None = None
+    trial_id: int | None = None
+    seconds: float | None = None
+    stock_seconds: float | None = None
+    stock_is_wrong: bool = False
+    note: str | None = None
+    id: int | None = None
+
+
+@dataclass(frozen=True)
+class SiteRecord:
+    site_key: str
+    label: str
+    occurrences: int
+    decision_id: int | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class PlanRecord:
+    graph_key: str
+    label: str
+    choices: Any
+    searched: str | None = None
+    seconds: float | None = None
+    stock_seconds: float | None = None
+    note: str | None = None
+    id: int | None = None

@@ -1,0 +1,57 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tunesmith.compiler import hook
+
+if TYPE_CHECKING:
+    from tunesmith.report.result import Result
+
+Location = str | os.PathLike[str] | None
+
+
+def enable(db: Location = None) -> None:
+    """From now on, torch.compile applies the plans in `db`, TUNESMITH_DB or the default database.
+
+    Functions that were compiled before compile again on their next call.
+    """
+    from tunesmith.lookup.service import Lookup
+    from tunesmith.lookup.warning import allow_warning_again
+
+    current = hook.handler("lookup")
+    if not (isinstance(current, Lookup) and db in (None, current.location)):
+        allow_warning_again()
+        hook.set_handler("lookup", Lookup(db))
+        hook.forget_compiled_code()
+
+
+def disable() -> None:
+    """From now on, torch.compile gives stock code, also for functions that it compiled before."""
+    if hook.set_handler("lookup", None):
+        hook.forget_compiled_code()
+
+
+def tune(
+    fn: Callable[..., Any],
+    /,
+    *example_inputs: Any,
+    budget: str | float | None = None,
+    db: Location = None,
+    ray: str | None = None,
+    **compile_arguments: Any,
+) -> "Result":
+    """Call `fn` once under torch.compile, tune what that compiles, and store the plans.
+
+    `compile_arguments`, such as `mode=`, go to torch.compile; a plan holds for those alone.
+    Raises TunesmithError for bad input. The result prints as a table.
+    """
+    from tunesmith.capture.call import capture_call
+    from tunesmith.coordinator.process import run_apart
+    from tunesmith.coordinator.settings import Settings
+    from tunesmith.errors import explained
+
+    with explained():
+        settings = Settings.checked(db, ray, budget)
+        return run_apart(capture_call(fn, example_inputs, compile_arguments), settings)

@@ -1,0 +1,38 @@
+"""Capturing one call in this process."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tunesmith.capture.recorder import Recorder
+from tunesmith.capture.workload import Workload
+from tunesmith.compiler import hook
+from tunesmith.compiler.compilation import is_compiled
+from tunesmith.errors import TunesmithError
+from tunesmith.rules.registry import registered
+
+
+def capture_call(
+    function: Callable[..., Any], inputs: Sequence[Any], compile_arguments: dict[str, Any]
+) -> Workload:
+    """Outputs that require gradients are taken to get them."""
+    if not callable(function):
+        raise TunesmithError(f"tune() needs a function or a module first, not {type(function)}.")
+    name = getattr(function, "__name__", type(function).__name__)
+    if not is_compiled(function):
+        function = torch.compile(function, **compile_arguments)
+    elif compile_arguments:
+        raise TunesmithError(f"{name} is compiled already, so it takes no torch.compile arguments.")
+    recorder = Recorder()
+    hook.forget_compiled_code()
+    previous = hook.set_handler("capture", recorder)
+    try:
+        function(*inputs)
+    finally:
+        hook.set_handler("capture", previous)
+        hook.forget_compiled_code()
+    graphs = [graph.used(recorder.calls[key], True) for key, graph in recorder.graphs.items()]
+    if not graphs:
+        raise TunesmithError(f"{name} gave Inductor nothing to compile, so nothing can be tuned.")
+    return Workload(name, graphs, registered())

@@ -1,0 +1,149 @@
+"""From a traced FX graph to our own, marking what a worker cannot rebuild."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import fx
+
+from tunesmith.compiler.trace import Trace
+from tunesmith.graph import operators
+from tunesmith.graph.ir import GETITEM, INPUT, TANGENT, Graph, Node, Ref
+from tunesmith.graph.samples import Kept, Sample, sample_of
+from tunesmith.graph.spec import TensorSpec, plain
+
+FOLLOWS_OPAQUE = "it reads sizes or indices that only the script can compute"
+
+
+def convert(trace: Trace) -> tuple[Graph, dict[int, Sample]]:
+    """The graph, and a sample of each input whose values the program showed."""
+    converter = _Converter(trace)
+    *body, output = trace.module.graph.nodes
+    for node in body:
+        converter.add(node)
+    return converter.finish(output.args[0]), converter.samples
+
+
+class _Converter:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._nodes: list[Node] = []
+        self._indices: dict[fx.Node, int] = {}
+        self._updates: dict[int, int] = {}
+        self.samples: dict[int, Sample] = {}
+
+    def add(self, source: fx.Node) -> None:
+        index = self._indices[source] = len(self._nodes)
+        result = _result(source.meta.get("val"))
+        if source.op == "placeholder":
+            node = Node(TANGENT if "tangents" in source.name else INPUT, result)
+            if result and source in self._trace.arguments:
+                self.samples[index] = sample_of(self._trace.arguments[source])
+        elif source.op == "get_attr":
+            node = self._constant(
+                index, operator.attrgetter(str(source.target))(self._trace.module)
+            )
+        else:
+            node = self._call(source, result)
+        self._nodes.append(node)
+
+    def _constant(self, index: int, value: Any) -> Node:
+        spec = TensorSpec.of(value)
+        if spec and not spec.size:  # a number in the program's text, which Inductor inlines
+            kwargs = {"dtype": spec.dtype, "device": torch.device(spec.device)}
+            return Node("aten.full.default", spec, [[], value.item()], kwargs)
+        if spec:
+            self.samples[index] = Kept(value.detach().cpu())
+        return Node(INPUT, spec)
+
+    def _call(self, source: fx.Node, result: Any) -> Node:
+        op: Any = source.target
+        args, kwargs = fx.node.map_aggregate((source.args, source.kwargs), self._argument)
+        name = GETITEM if op is operator.getitem else _name(op)
+        node = Node(name, result, _thawed(args), _thawed(kwargs))
+        if name == "aten.copy_.default" and self._nodes[node.operands[0]].op == INPUT:
+            target, value = (ref.index for ref in node.args[:2])
+            if self._is_known(target) and self._is_known(value):
+                self._updates[target] = len(self._nodes)
+                return replace(node, op="aten.copy.default")
+        if opaque := self._obstacle(op, node):
+            return replace(
+                node, args=[Ref(index) for index in node.operands], kwargs={}, opaque=opaque
+            )
+        if name != GETITEM and operators.is_attention(op):
+            named = operators.bind(op, node.args, node.kwargs)
+            return replace(node, **_without_dropout(named, node))
+        return node
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, fx.Node):
+            return Ref(self._indices[value])
+        return torch.device(value.type) if isinstance(value, torch.device) else value
+
+    def _obstacle(self, op: Any, node: Node) -> str | None:
+        if node.op != GETITEM:
+            namespace = getattr(op, "namespace", None)
+            if namespace == "higher_order":
+                return "it is control flow, or a subgraph or kernel of the script's"
+            if namespace and "c10d" in namespace:
+                return "it is a collective"
+            if namespace and namespace not in operators.NAMESPACES:
+                return "it is a custom operator"
+            if namespace and operators.mutates(op):
+                return "it changes a tensor in place"
+        if not all(map(self._is_known, node.operands)):
+            return FOLLOWS_OPAQUE
+        if node.result is None:
+            return "its result has data-dependent sizes, or is not a tensor of real numbers"
+        try:
+            plain([node.args, node.kwargs])
+        except TypeError as error:
+            return str(error)
+        return None
+
+    def _is_known(self, index: int) -> bool:
+        """Can a worker come by this value? Floats can be made up; indices cannot."""
+        node = self._nodes[index]
+        if node.opaque or (node.is_input and index not in self.samples):
+            return isinstance(node.result, TensorSpec) and node.result.dtype.is_floating_point
+        return True
+
+    def finish(self, returned: Sequence[Any]) -> Graph:
+        indices = [self._indices[item] if isinstance(item, fx.Node) else None for item in returned]
+        count = self._trace.forward_outputs
+        # There is a gradient, or None, for each of the placeholders, which come first.
+        gradients = enumerate(indices[count:]) if count is not None else iter(())
+        return Graph(
+            tuple(self._nodes),
+            tuple(index for index in indices[:count] if index is not None),
+            tuple(self._updates.items()),
+            tuple((primal, value) for primal, value in gradients if value is not None),
+        )
+
+
+def _name(op: Any) -> str:
+    return str(op) if hasattr(op, "namespace") else getattr(op, "__name__", "function")
+
+
+def _result(value: Any) -> TensorSpec | tuple[TensorSpec | None, ...] | None:
+    if not isinstance(value, list | tuple):
+        return TensorSpec.of(value)
+    specs = tuple(map(TensorSpec.of, value))
+    tensors = [spec for spec, item in zip(specs, value, strict=True) if torch.is_tensor(item)]
+    return specs if all(tensors) else None
+
+
+def _thawed(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_thawed(item) for item in value]
+    return {name: _thawed(v) for name, v in value.items()} if isinstance(value, dict) else value
+
+
+def _without_dropout(named: dict[str, Any], node: Node) -> dict[str, Any]:
+    position = list(named).index("dropout_p")
+    return {
+        "args": [0.0 if at == position else arg for at, arg in enumerate(node.args)],
+        "kwargs": {name: 0.0 if name == "dropout_p" else v for name, v in node.kwargs.items()},
+    }

@@ -1,0 +1,189 @@
+"""The command line. Heavy imports wait inside the commands, so that help and errors are quick."""
+
+import json
+import math
+import signal
+import sys
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tunesmith.errors import TunesmithError, explained
+from tunesmith.script.launch import PATIENCE, Script
+from tunesmith.workspace import workspace
+
+if TYPE_CHECKING:
+    from tunesmith.capture.workload import Workload
+    from tunesmith.report.result import Result
+
+app = typer.Typer(
+    help="Tune a torch.compile program once; every later compile looks the answer up.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_INTERRUPTED = 128 + signal.SIGINT
+_OPTIONS_FIRST = {"allow_interspersed_args": False}  # what follows the script is the script's
+
+
+class Capture(StrEnum):
+    AUTO = "auto"
+    ALL = "all"
+
+
+ScriptName = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, or with -m a module.")]
+Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to it.")]
+Module = Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")]
+Db = Annotated[
+    str | None,
+    typer.Option(metavar="URL|PATH", help="Default: TUNESMITH_DB, or a file in your data folder."),
+]
+Ray = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster. Default: this machine.")
+]
+Budget = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Such as 90s, 10m or 2h. Default: until done.")
+]
+CaptureMode = Annotated[
+    Capture, typer.Option(help="auto stops the script once a minute brings no new graph.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON. Other output goes to stderr.")]
+
+
+@app.command(context_settings=_OPTIONS_FIRST)
+def tune(
+    script: ScriptName,
+    arguments: Arguments = None,
+    module: Module = False,
+    db: Db = None,
+    ray: Ray = None,
+    budget: Budget = None,
+    capture: CaptureMode = Capture.AUTO,
+    as_json: Json = False,
+) -> None:
+    """Run a script as python would, then tune what it compiled."""
+    from tunesmith.coordinator.settings import Settings
+
+    program = Script(script, arguments or [], module)
+    settings = Settings.checked(db, ray, budget)
+    with workspace() as folder:
+        workload = _capture(program, folder, capture, as_json)
+        from tunesmith.coordinator.job import run_job
+
+        result = run_job(workload, settings, folder)
+    _report(result, as_json)
+    if result.ending == "interrupted":
+        raise typer.Exit(_INTERRUPTED)
+
+
+@app.command(context_settings=_OPTIONS_FIRST)
+def run(
+    script: ScriptName, arguments: Arguments = None, module: Module = False, db: Db = None
+) -> None:
+    """Run a script with the stored plans applied."""
+    program = Script(script, arguments or [], module)
+    if db is not None:
+        from tunesmith.storage import location
+
+        db = location.to_text(location.resolve(db))
+    program.become(db)
+
+
+@app.command(context_settings=_OPTIONS_FIRST)
+def explain(
+    script: ScriptName,
+    arguments: Arguments = None,
+    module: Module = False,
+    db: Db = None,
+    capture: CaptureMode = Capture.AUTO,
+    as_json: Json = False,
+) -> None:
+    """Run a script, then say for each site what lookup gives it, and why."""
+    from tunesmith.report.result import Result
+    from tunesmith.storage.database import Database
+    from tunesmith.storage.errors import NoDatabaseError
+
+    program = Script(script, arguments or [], module)
+    try:
+        database = Database(db)
+    except NoDatabaseError:
+        database = None
+    with workspace() as folder:
+        workload = _capture(program, folder, capture, as_json)
+    from tunesmith.report.assemble import graph_reports
+
+    _report(Result(workload.name, graph_reports(database, workload), "explained"), as_json)
+
+
+@app.command()
+def status(db: Db = None, as_json: Json = False) -> None:
+    """Show the plans in force, and the latest runs."""
+    from tunesmith.report.tables import show, status_view
+    from tunesmith.storage import queries
+    from tunesmith.storage.database import Database
+
+    overview = queries.overview(Database(db))
+    _print_json(overview) if as_json else show(status_view(overview))
+
+
+@app.command()
+def doctor(db: Db = None, ray: Ray = None, as_json: Json = False) -> None:
+    """Check the database, the compiler and the workers."""
+    from tunesmith.doctor import examine
+
+    findings = []
+    for finding in examine(db, ray):
+        findings.append(finding)
+        if not as_json:
+            verdict = "ok" if finding.ok else "FAILED"
+            print(f"{verdict:7}{finding.check:10}{finding.detail}", flush=True)
+    if as_json:
+        _print_json([asdict(finding) for finding in findings])
+    raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
+
+
+def _capture(program: Script, folder: Path, mode: Capture, as_json: bool) -> "Workload":
+    patience = math.inf if mode is Capture.ALL else PATIENCE
+    if not program.capture(folder, patience, keep_stdout_clear=as_json):
+        _say(
+            f"Stopped {program.name}, since {patience:.0f} s brought no new graph. "
+            "`--capture all` lets it run to its end."
+        )
+    from tunesmith.capture.folder import collect
+
+    workload = collect(folder, program.name)
+    if not workload.graphs:
+        raise TunesmithError(
+            f"{program.name} compiled nothing. It must call a function or module that "
+            "torch.compile has wrapped, with the default Inductor back end."
+        )
+    return workload
+
+
+def _report(result: "Result", as_json: bool) -> None:
+    from tunesmith.report.tables import result_view, show
+
+    _print_json(result.to_json()) if as_json else show(result_view(result))
+
+
+def _print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, default=str))
+
+
+def _say(message: str) -> None:
+    print(f"tunesmith: {message}", file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    # As an exception, so that the script, the workers and the private folder go with us.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        with explained():
+            app(prog_name="tunesmith")
+    except TunesmithError as error:
+        _say(str(error))
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""The launch layer: block sizes and warps of the Triton kernels that Inductor generates."""

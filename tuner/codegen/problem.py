@@ -1,0 +1,100 @@
+"""One generated kernel, apart from its graph, as a problem for the workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from tunesmith.codegen.source import KernelSource
+from tunesmith.compiler import kernels
+from tunesmith.digest import digest
+from tunesmith.graph.samples import Sample, make_inputs
+from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
+from tunesmith.space.variant import STOCK, Variant
+from tunesmith.target import Target
+from tunesmith.workers.memory import poison
+from tunesmith.workers.protocol import Program, Timing
+
+_NAME = "triton_kernel"
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    source: KernelSource
+    arguments: Sequence[TensorSpec | int | float]
+    target: Target
+
+    @property
+    def tensors(self) -> dict[str, TensorSpec]:
+        named = zip(self.source.parameters, self.arguments, strict=False)  # blocks are not passed
+        return {name: value for name, value in named if isinstance(value, TensorSpec)}
+
+    def overwrites(self, name: str) -> bool:
+        return name.startswith("out_ptr") and name not in self.source.metadata["mutated_arg_names"]
+
+
+@dataclass(frozen=True)
+class KernelCandidate:
+    call: KernelCall
+    variant: Variant
+
+    @property
+    def key(self) -> str:
+        return digest(self.variant.to_json())
+
+    @property
+    def _text(self) -> str:
+        source = self.call.source
+        text = source.text if self.variant == STOCK else source.pinned(self.variant.params)
+        return kernels.named(text, _NAME)
+
+    def build(self) -> bytes:
+        kernels.precompile(self._text, _NAME)
+        return b""  # the binary waits in this node's Triton cache
+
+    def load(self, artifact: bytes) -> Program:
+        launch = kernels.load(self._text, _NAME, self.call.target.device)
+        written = ["out_ptr" in name for name in self.call.tensors]
+
+        def program(inputs: Sequence[Tensor]) -> list[Tensor]:
+            given = iter(inputs)
+            launch([next(given) if isinstance(a, TensorSpec) else a for a in self.call.arguments])
+            return [tensor for tensor, is_output in zip(inputs, written, strict=True) if is_output]
+
+        return program
+
+
+@dataclass(frozen=True)
+class KernelProblem:
+    """It has no float64 form, so stock's launch is its reference until its graph is confirmed."""
+
+    call: KernelCall
+    samples: Sequence[Sample]
+
+    @property
+    def device(self) -> str:
+        return self.call.target.device
+
+    @property
+    def timing(self) -> Timing:
+        return "device"
+
+    @property
+    def baseline(self) -> KernelCandidate:
+        return KernelCandidate(self.call, STOCK)
+
+    @property
+    def epsilon(self) -> float:
+        return coarsest_epsilon(self.call.tensors.values())
+
+    def activate(self) -> None:
+        self.call.target.activate()
+
+    def inputs(self, seed: int) -> list[Tensor]:
+        specs = self.call.tensors
+        tensors = make_inputs(list(specs.values()), self.samples, seed)
+        poison(t for name, t in zip(specs, tensors, strict=True) if self.call.overwrites(name))
+        return tensors
+
+    def reference(self, inputs: Sequence[Tensor], *, exact: bool) -> None:
+        return None

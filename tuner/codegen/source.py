@@ -1,0 +1,134 @@
+"""A generated kernel's source: what identifies it, and how a launch is pinned in it."""
+
+import ast
+import copy
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tunesmith.digest import digest
+from tunesmith.space.variant import Value
+
+KEY_PREFIX = "kernel/"
+MARK = "tunesmith_key"
+_HEURISTICS = ("pointwise", "reduction", "persistent_reduction")
+_PLAIN_GRIDS = ("Grid1D", "Grid2D", "Grid2DWithYZOverflow", "Grid3D")
+# Kernels whose blocks are tied to a workspace, a descriptor or a dot, and so are not free.
+_TIED = (
+    "RSPLIT_SIZE",
+    "tma_min_block_sizes",
+    "uses_tma",
+    "native_matmul",
+    "strict_reduction_rblock",
+)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    text: str
+
+    @classmethod
+    def if_tunable(cls, text: str) -> "KernelSource | None":
+        """None unless it is a plain pointwise or reduction kernel."""
+        source = cls(textwrap.dedent(text))
+        if not any(f"@triton_heuristics.{name}(" in text for name in _HEURISTICS):
+            return None
+        settings = source.metadata | source._entries("triton_meta")
+        is_free = not any(settings.get(name) for name in _TIED)
+        return source if is_free and settings.get("grid_type") in _PLAIN_GRIDS else None
+
+    @cached_property
+    def key(self) -> str:
+        """Covers the code and its specialisation, but no name, path or device number."""
+        tree = copy.deepcopy(self._tree)
+        kernel = tree.body[self._tree.body.index(self._kernel)]
+        assert isinstance(kernel, ast.FunctionDef)
+        kernel.name, kernel.decorator_list = "kernel", []
+        functions = [ast.unparse(node) for node in tree.body if isinstance(node, ast.FunctionDef)]
+        specialisation = {
+            name: ast.unparse(value)
+            for name, value in self._nodes("triton_meta").items()
+            if name != "device"
+        }
+        grid = self.metadata.get("grid_type")
+        return KEY_PREFIX + digest(functions, specialisation, self.size_hints, grid)
+
+    @property
+    def parameters(self) -> list[str]:
+        return [argument.arg for argument in self._kernel.args.args]
+
+    @cached_property
+    def size_hints(self) -> dict[str, int]:
+        """Each dimension's size, rounded up to a power of two, by its prefix."""
+        return self._entries("size_hints")
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return self._entries("inductor_meta")
+
+    @property
+    def least_elements_per_thread(self) -> int:
+        given = self._keywords.get("min_elem_per_thread")
+        return int(ast.literal_eval(given)) if given else 0
+
+    def pinned(self, launch: Mapping[str, Value]) -> str:
+        """With this one configuration, so that Inductor neither picks nor times any."""
+        triton_meta = ast.unparse(self._keywords["triton_meta"])
+        return self._decorated(
+            f"triton_heuristics.fixed_config(config={dict(launch, num_stages=1)!r}, "
+            f"filename=__file__, triton_meta={triton_meta}, "
+            f"inductor_meta={self._metadata_with(coordinate_descent_tuning=False)})"
+        )
+
+    def marked(self) -> str:
+        """As it was, but carrying its key to where it is launched."""
+        keywords = {name: ast.unparse(value) for name, value in self._keywords.items()}
+        keywords["inductor_meta"] = self._metadata_with(**{MARK: self.key})
+        listed = ", ".join(f"{name}={value}" for name, value in keywords.items())
+        return self._decorated(f"{ast.unparse(self._decorator.func)}({listed})")
+
+    def _metadata_with(self, **more: object) -> str:
+        entries = {name: ast.unparse(node) for name, node in self._nodes("inductor_meta").items()}
+        entries |= {name: repr(value) for name, value in more.items()}
+        return "{" + ", ".join(f"{name!r}: {value}" for name, value in entries.items()) + "}"
+
+    def _decorated(self, decorator: str) -> str:
+        lines = self.text.split("\n")
+        lines[self._decorator.lineno - 1 : self._decorator.end_lineno] = [f"@{decorator}"]
+        return "\n".join(lines)
+
+    @cached_property
+    def _tree(self) -> ast.Module:
+        return ast.parse(self.text)
+
+    @cached_property
+    def _kernel(self) -> ast.FunctionDef:
+        functions = [node for node in self._tree.body if isinstance(node, ast.FunctionDef)]
+        return next(node for node in functions if len(node.decorator_list) > 1)  # helpers have one
+
+    @property
+    def _decorator(self) -> ast.Call:
+        decorator = self._kernel.decorator_list[0]
+        assert isinstance(decorator, ast.Call)
+        return decorator
+
+    @property
+    def _keywords(self) -> dict[str, ast.expr]:
+        return {str(keyword.arg): keyword.value for keyword in self._decorator.keywords}
+
+    def _nodes(self, keyword: str) -> dict[str, ast.expr]:
+        given = self._keywords[keyword]
+        assert isinstance(given, ast.Dict)
+        return {ast.literal_eval(k): v for k, v in zip(given.keys, given.values, strict=True) if k}
+
+    def _entries(self, keyword: str) -> dict[str, Any]:
+        """Those entries of a dict argument that are literals. Nothing is executed."""
+        entries = {}
+        for name, node in self._nodes(keyword).items():
+            try:
+                entries[name] = ast.literal_eval(node)
+            except ValueError:
+                continue
+        return entries

@@ -1,0 +1,106 @@
+"""One graph on its way from Dynamo to Inductor.
+
+Private names are imported where they are used, so that a torch without one of them fails inside
+a handler, which then compiles as stock.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tunesmith.digest import digest
+from tunesmith.target import DEVICES, Target
+
+if TYPE_CHECKING:
+    from tunesmith.compiler.rewrites import Rewrites
+
+
+@dataclass(frozen=True)
+class Compilation:
+    entry: Callable[..., Any]
+    module: torch.fx.GraphModule
+    inputs: Sequence[Any]
+    arguments: dict[str, Any]
+
+    def stock(self) -> Any:
+        return self.entry(self.module, self.inputs, **self.arguments)
+
+    def rewritten(self, rewrites: "Rewrites") -> Any:
+        return rewrites.compile(self.entry, self.module, self.inputs, self.arguments)
+
+    @property
+    def is_from_dynamo(self) -> bool:
+        """Compiled autograd and export also come this way, with other conventions."""
+        flat = not any(isinstance(value, list | tuple | dict) for value in self.inputs)
+        is_graph = isinstance(self.module, torch.fx.GraphModule)
+        return flat and is_graph and "dynamo_compile_id" in self.module.meta
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        from tunesmith.compiler.options import options_in_force
+
+        return options_in_force(self.arguments.get("config_patches") or {})
+
+    @cached_property
+    def key(self) -> str:
+        """The same for equal programs, whatever their names and paths. It costs no trace."""
+        from tunesmith.compiler.graph_key import describe
+
+        device = self.target.device
+        autocast = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
+        modes = [torch.is_grad_enabled(), autocast, str(torch.get_default_dtype())]
+        return digest(describe(self.module, self.inputs), modes, self.options)
+
+    @cached_property
+    def target(self) -> Target:
+        gpus = [device.index for device in self._devices if device.type == "cuda"]
+        return Target.current("cuda", gpus[0]) if gpus else Target.current("cpu")
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no part of this graph can be tuned, if so."""
+        from tunesmith.compiler.options import obstacle_in
+
+        if others := {device.type for device in self._devices} - set(DEVICES):
+            return f"it runs on {', '.join(sorted(others))}"
+        if sum(device.type == "cuda" for device in self._devices) > 1:
+            return "it spans several GPUs"
+        if any(isinstance(value, torch.SymInt) for value in self.inputs):
+            return "its sizes are dynamic; torch.compile(dynamic=False) gives a graph per size"
+        return obstacle_in(self.options)
+
+    @property
+    def name(self) -> str:
+        """Of the user's function, for reports."""
+        context = torch._guards.TracingContext.try_get()
+        codes = getattr(context, "traced_code", [])
+        inside_torch = os.path.dirname(torch.__file__)
+        theirs = [code for code in codes if not code.co_filename.startswith(inside_torch)]
+        name = (theirs or codes)[0].co_qualname if codes else "graph"
+        return str(name).rpartition("<locals>.")[2].replace("torch_dynamo_resume_in_", "")
+
+    @cached_property
+    def _devices(self) -> set[torch.device]:
+        computed = (node.meta.get("example_value") for node in self.module.graph.nodes)
+        values = [*self.inputs, *computed]
+        return {value.device for value in values if isinstance(value, torch.Tensor)}
+
+
+def is_request_to_dynamo(error: BaseException) -> bool:
+    """Inductor raises these to have a frame traced again or skipped; they are no failure."""
+    from torch._dynamo import exc
+
+    return isinstance(error, exc.RestartAnalysis | exc.SkipFrame)
+
+
+def is_compiled(function: object) -> bool:
+    """Has it been through torch.compile, or Module.compile?"""
+    from torch._dynamo import OptimizedModule
+
+    in_place = getattr(function, "_compiled_call_impl", None) is not None
+    wrapped = hasattr(function, "_torchdynamo_orig_callable")
+    return in_place or wrapped or isinstance(function, OptimizedModule)

@@ -1,0 +1,50 @@
+"""A Dynamo graph as plain data, with no names, paths, addresses or device numbers."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tunesmith.graph.spec import TensorSpec, plain
+
+
+def describe(module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
+    return [_describe_module(module), [_describe(value, {}) for value in inputs]]
+
+
+def _describe_module(module: GraphModule) -> list[Any]:
+    numbers = {node: number for number, node in enumerate(module.graph.nodes)}
+    described = []
+    for node in module.graph.nodes:
+        if node.op in ("get_attr", "call_module"):
+            target = operator.attrgetter(node.target)(module)
+        else:
+            target = None if node.op == "placeholder" else node.target
+        described.append(_describe([node.op, target, node.args, node.kwargs], numbers))
+    return described
+
+
+def _describe(value: Any, numbers: dict[Node, int]) -> Any:
+    if isinstance(value, Node):
+        return {"node": numbers[value]}
+    if isinstance(value, list | tuple):
+        return [_describe(item, numbers) for item in value]
+    if isinstance(value, dict):
+        return {str(name): _describe(item, numbers) for name, item in value.items()}
+    if isinstance(value, slice):
+        return {"slice": _describe([value.start, value.stop, value.step], numbers)}
+    if isinstance(value, torch.Tensor):
+        kind = "Tensor" if type(value) is torch.nn.Parameter else type(value).__name__
+        return [kind, plain(TensorSpec.of(value)) or str(value.shape), value.requires_grad]
+    if isinstance(value, GraphModule):
+        return _describe_module(value)
+    if isinstance(value, torch.nn.Module):
+        return [repr(value), _describe(list(value.state_dict(keep_vars=True).values()), {})]
+    if isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket | complex):
+        return str(value)
+    try:
+        return plain(value)
+    except TypeError:
+        return getattr(value, "__qualname__", type(value).__qualname__)

@@ -1,0 +1,111 @@
+"""The Triton kernels that Inductor generates: editing, compiling, launching and watching them."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from unittest import mock
+
+import torch
+
+SourceEditor = Callable[[str], str]
+
+_editor: ContextVar[SourceEditor | None] = ContextVar("kernel_editor", default=None)
+
+
+@contextmanager
+def editing_kernels(editor: SourceEditor | None) -> Iterator[None]:
+    """Pass each kernel's source through `editor` as it is generated, so caches keep the result."""
+    if editor:
+        _wrap_code_generator()
+    token = _editor.set(editor)
+    try:
+        yield
+    finally:
+        _editor.reset(token)
+
+
+@functools.cache
+def _wrap_code_generator() -> None:
+    from torch._inductor.codegen.triton import TritonScheduling
+
+    define = TritonScheduling.define_kernel
+
+    def define_kernel(self: Any, src_code: str, *args: Any, **kwargs: Any) -> Any:
+        editor = _editor.get()
+        return define(self, editor(src_code) if editor else src_code, *args, **kwargs)
+
+    TritonScheduling.define_kernel = define_kernel  # type: ignore[method-assign]
+
+
+def named(source: str, name: str) -> str:
+    """Generated source with the blanks for its name filled in."""
+    from torch._inductor.utils import Placeholder
+
+    for blank in (Placeholder.DESCRIPTIVE_NAME, Placeholder.KERNEL_NAME):
+        source = source.replace(str(blank), name)
+    return source
+
+
+def largest_block(prefix: str) -> int | None:
+    """Masks are left out on the assumption that no block is larger. Nothing else enforces it."""
+    from torch._inductor.runtime.hints import TRITON_MAX_BLOCK
+
+    return TRITON_MAX_BLOCK.get(prefix.upper())
+
+
+def largest_tile() -> int:
+    from triton.language.core import TRITON_MAX_TENSOR_NUMEL
+
+    return int(TRITON_MAX_TENSOR_NUMEL)
+
+
+def precompile(source: str, name: str) -> Any:
+    """Fill Triton's cache for the device that the source names. This needs no GPU."""
+    from torch._inductor.codecache import PyCodeCache
+
+    kernel = getattr(PyCodeCache.load(source), name)
+    if not kernel.triton_interpret:
+        kernel.precompile(warm_cache_only=True)
+    return kernel
+
+
+def load(source: str, name: str, device: str) -> Callable[[Sequence[Any]], None]:
+    """A function that launches the kernel as a compiled graph does."""
+    from torch._inductor.async_compile import AsyncCompile
+
+    scope = {name: AsyncCompile().triton(name, source, device_str=device)}
+    AsyncCompile().wait(scope)
+
+    def launch(args: Sequence[Any]) -> None:
+        stream = torch.cuda.current_stream().cuda_stream if device == "cuda" else 0
+        scope[name].run(*args, stream=stream)
+
+    return launch
+
+
+@contextmanager
+def watching_launches(
+    watch: Callable[[Any, Sequence[Any], Callable[[], Any]], None],
+) -> Iterator[None]:
+    """Have `watch(kernel, args, launch)` make each launch."""
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    run = CachingAutotuner.run
+
+    def watched(kernel: Any, *args: Any, **kwargs: Any) -> None:
+        watch(kernel, args, lambda: run(kernel, *args, **kwargs))
+
+    with mock.patch.object(CachingAutotuner, "run", watched):
+        yield
+
+
+def metadata_of(kernel: Any) -> dict[str, Any]:
+    return dict(kernel.inductor_meta)
+
+
+def launch_of(kernel: Any) -> dict[str, int]:
+    """The configuration that a kernel has settled on, once it has run."""
+    chosen = kernel.launchers[0].config if kernel.launchers else kernel.configs[0]
+    return {**chosen.kwargs, "num_warps": chosen.num_warps}

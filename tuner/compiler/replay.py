@@ -1,0 +1,170 @@
+"""Compiling a stored graph as torch.compile compiled the program that it came from.
+
+A training graph goes in as one autograd function, so that Inductor partitions it into forward
+and backward, and saves and recomputes, as it does for the user.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch import config as functorch_config
+from torch._guards import TracingContext, tracing
+from torch._inductor import compile_fx, config
+from torch.compiler._cache import CacheArtifactManager
+
+from tunesmith.compiler.compilation import Compilation
+from tunesmith.compiler.hook import unhandled
+from tunesmith.compiler.options import CUDA_GRAPHS, as_patches
+from tunesmith.compiler.rewrites import Rewrites
+from tunesmith.compiler.trace import fake_mode
+from tunesmith.graph.evaluate import call, evaluate
+from tunesmith.graph.ir import TANGENT, Graph
+from tunesmith.workers.protocol import Program
+
+_graphs: dict[str, "_Step"] = {}
+
+
+class _Step:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.tangents = [index for index in graph.inputs if graph.nodes[index].op == TANGENT]
+        self.primals = [index for index in graph.inputs if index not in self.tangents]
+        self.gradients = dict(graph.gradients)
+        self.updated = dict(graph.updates)
+        self.returned = list(dict.fromkeys(graph.outputs))
+        self.differentiable = self._match_tangents()
+
+    def _match_tangents(self) -> list[int]:
+        """For each tangent, an output of its size and type. Which one makes no difference."""
+        free, matched = list(self.returned), []
+        for spec in map(self.graph.spec, self.tangents):
+            alike = (
+                i
+                for i in free
+                if (s := self.graph.spec(i)).size == spec.size and s.dtype == spec.dtype
+            )
+            if (output := next(alike, None)) is None:
+                raise ValueError(f"the gradient {spec} belongs to no output")
+            free.remove(output)
+            matched.append(output)
+        return matched
+
+    def forward(self, primals: Sequence[Tensor]) -> dict[int, Any]:
+        values = {
+            index: tensor.clone() if index in self.updated else tensor
+            for index, tensor in zip(self.primals, primals, strict=True)
+        }
+        evaluate(self.graph, values, self.graph.forward, partial(call, self.graph))
+        return values
+
+    def backward(self, values: dict[int, Any], given: Sequence[Tensor]) -> list[Tensor | None]:
+        for tangent, output in zip(self.tangents, self.differentiable, strict=True):
+            values[tangent] = given[self.returned.index(output)]
+        needed = self.graph.ancestors(self.gradients.values())
+        evaluate(self.graph, values, needed, partial(call, self.graph))
+        return [values[self.gradients[i]] if i in self.gradients else None for i in self.primals]
+
+
+class _Training(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, step: _Step, *primals: Tensor) -> tuple[Tensor, ...]:
+        ctx.step, ctx.values = step, step.forward(primals)
+        # Aliases, since autograd attaches itself to whatever is returned.
+        results = [ctx.values[i].detach() for i in (*step.returned, *step.updated.values())]
+        wanted = {step.returned.index(output) for output in step.differentiable}
+        ctx.mark_non_differentiable(*(t for i, t in enumerate(results) if i not in wanted))
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.step.backward(dict(ctx.values), given)
+
+
+def run_stored_graph(key: str, *primals: Tensor) -> Sequence[Tensor]:
+    step = _graphs[key]
+    if step.gradients:
+        results = _Training.apply(step, *primals)
+    else:
+        values = step.forward(primals)
+        results = [values[index] for index in (*step.returned, *step.updated.values())]
+    with torch.no_grad():
+        for index, value in zip(step.updated, results[len(step.returned) :], strict=True):
+            primals[step.primals.index(index)].copy_(value)
+    return results[: len(step.returned)]  # type: ignore[no-any-return]
+
+
+def _module(step: _Step) -> torch.fx.GraphModule:
+    graph = torch.fx.Graph()
+    primals = [graph.placeholder(f"input_{index}") for index in step.primals]
+    results = graph.call_function(run_stored_graph, (step.graph.key, *primals))
+    proxy = torch.fx.Proxy(results)
+    graph.output(tuple(proxy[position].node for position in range(len(step.returned))))
+    return torch.fx.GraphModule({}, graph)
+
+
+def compile_graph(graph: Graph, options: Mapping[str, Any], rewrites: Rewrites) -> Program:
+    """A function from the graph's inputs to its results. Compiling allocates no tensor."""
+    step = _graphs[graph.key] = _Step(graph)
+    mode = fake_mode()
+    with mode:
+        fakes = [graph.spec(i).empty().requires_grad_(i in step.gradients) for i in step.primals]
+    # The timer takes launch overhead out where CUDA graphs would.
+    patches = as_patches({**options, CUDA_GRAPHS: False})
+    arguments = {"config_patches": patches, "ignore_shape_env": True}
+    cacheable = {f"{__name__}.{run_stored_graph.__name__}": "1"}  # its first argument names it
+    with (
+        unhandled(),
+        tracing(TracingContext(mode)),
+        torch.set_grad_enabled(bool(step.gradients)),
+        config.patch(unsafe_marked_cacheable_functions=cacheable),
+        functorch_config.patch(force_non_lazy_backward_lowering=True),
+    ):
+        compilation = Compilation(compile_fx.compile_fx, _module(step), fakes, arguments)
+        return _program(step, compilation.rewritten(rewrites))
+
+
+def _program(step: _Step, compiled: Any) -> Program:
+    graph = step.graph
+    at = {index: position for position, index in enumerate(graph.inputs)}
+    primal_places = [at[index] for index in step.primals]
+    output_places = [step.returned.index(index) for index in graph.outputs]
+    roots = [step.returned.index(index) for index in step.differentiable]
+    # A counter that every timed call advanced would soon index out of range.
+    counters = [at[i] for i in step.updated if not graph.spec(i).dtype.is_floating_point]
+
+    def program(given: Sequence[Tensor]) -> list[Tensor]:
+        inputs = list(given)
+        for place in counters:
+            inputs[place] = inputs[place].clone()
+        leaves = [inputs[at[index]].requires_grad_() for index in step.gradients]
+        returned = compiled(*[inputs[place] for place in primal_places])
+        results = [returned[place] for place in output_places]
+        results += [inputs[at[index]] for index in step.updated]
+        if graph.runs_backward:
+            tangents = [inputs[at[index]] for index in step.tangents]
+            results += torch.autograd.grad([returned[place] for place in roots], leaves, tangents)
+        return results
+
+    return program
+
+
+@contextmanager
+def collecting_artifacts() -> Iterator[list[bytes]]:
+    """Afterwards, the list holds the cache entries of what was compiled inside, if any."""
+    packed: list[bytes] = []
+    with CacheArtifactManager.with_fresh_cache():
+        yield packed
+        if saved := torch.compiler.save_cache_artifacts():
+            packed.append(saved[0])
+
+
+@contextmanager
+def bypassing_caches() -> Iterator[None]:
+    """Inside, every graph goes through code generation. Compiled kernels are still reused."""
+    graph_caches = config.patch(fx_graph_cache=False, fx_graph_remote_cache=False)
+    with graph_caches, functorch_config.patch(enable_autograd_cache=False):
+        yield

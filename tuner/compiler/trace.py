@@ -1,0 +1,78 @@
+"""From a Dynamo graph to its ATen operators, forward and backward, before any decomposition."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch import config as functorch_config
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+
+@dataclass(frozen=True)
+class Trace:
+    module: GraphModule
+    forward_outputs: int | None  # gradients follow them; None if there is no backward
+    arguments: dict[torch.fx.Node, Any]  # the caller's value for each placeholder that has one
+
+
+class _Traced(Exception):
+    pass
+
+
+def fake_mode() -> FakeTensorMode:
+    return FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+
+
+def private_copy(module: GraphModule) -> GraphModule:
+    """Inductor changes the graph that it is given, and its symbols belong to that compile."""
+    graph = copy.deepcopy(module.graph)
+    for node in graph.nodes:
+        for name in ("unbacked_bindings", "example_value", "val"):
+            node.meta.pop(name, None)
+    return GraphModule(module, graph)
+
+
+def trace(module: GraphModule, inputs: Sequence[Any]) -> Trace:
+    """Runs nothing, and leaves no guard or cache entry behind."""
+
+    def stop(
+        traced: GraphModule, *_: Any, num_fwd_outputs: int | None = None, **__: Any
+    ) -> NoReturn:
+        raise _Traced(traced, num_fwd_outputs)
+
+    mode = fake_mode()
+    fakes = [
+        mode.from_tensor(value, static_shapes=True) if isinstance(value, torch.Tensor) else value
+        for value in inputs
+    ]
+    dropout = torch.ops.aten.native_dropout.default
+    settings = functorch_config.patch(enable_autograd_cache=False, unlift_effect_tokens=True)
+    with tracing(TracingContext(mode)), enable_python_dispatcher(), settings:
+        try:
+            aot_module_simplified(
+                module,
+                fakes,
+                fw_compiler=stop,
+                partition_fn=stop,
+                # Its random part is set apart, so that a worker can hold that fixed.
+                decompositions={dropout: torch._decomp.decomposition_table[dropout]},
+                keep_inference_input_mutations=True,
+            )
+        except _Traced as stopped:
+            traced, forward_outputs = stopped.args
+        else:
+            raise RuntimeError("AOTAutograd finished without compiling")
+    arguments = {
+        node: inputs[source.idx]
+        for node in traced.graph.find_nodes(op="placeholder")
+        if isinstance(source := node.meta.get("desc"), PlainAOTInput)
+    }
+    return Trace(traced, forward_outputs, arguments)

@@ -1,0 +1,1 @@
+"""One tuning job: tasks, their search, confirmation of whole graphs, and publishing."""

@@ -1,0 +1,101 @@
+"""Making a graph's tasks, a layer at a time: each layer changes what the next one sees."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from tunesmith.codegen.harvest import HarvestedKernel, harvest
+from tunesmith.codegen.launch import launch_branch
+from tunesmith.codegen.problem import KernelCandidate
+from tunesmith.compiler.options import CUDA_GRAPHS, generates_triton
+from tunesmith.coordinator.subject import Subject
+from tunesmith.coordinator.task import Task, Use
+from tunesmith.digest import digest
+from tunesmith.graph.ir import Part
+from tunesmith.graph.problem import GraphCandidate, GraphProblem
+from tunesmith.graph.regions import neighbourhood, stand_in
+from tunesmith.graph.survey import Survey, survey
+from tunesmith.lookup.plan import Plan
+from tunesmith.report.result import MINOR
+from tunesmith.rules.registry import Rules
+from tunesmith.space.space import Space
+from tunesmith.space.variant import LAUNCH, STOCK, Variant
+from tunesmith.storage.records import SiteRecord, TaskRecord
+from tunesmith.workers.pool import Pool
+from tunesmith.workers.protocol import Timing
+
+Layer = Callable[[Pool, Subject], Awaitable[list[Use]]]
+
+_LEAST_SHARE = 0.003  # of a graph's time: even at no cost, it would not show above the noise
+
+
+def layers_of(subject: Subject) -> list[Layer]:
+    captured = subject.captured
+    if generates_triton(captured.target.device, captured.options):
+        return [decomposition_layer, launch_layer]
+    return [decomposition_layer] if subject.tunable else []
+
+
+async def decomposition_layer(pool: Pool, subject: Subject) -> list[Use]:
+    """A task for each site, with the neighbours of its first occurrence."""
+    captured, graph = subject.captured, subject.graph
+    whole = stand_in(graph)
+    regions = [neighbourhood(graph, tunable.nodes[0]) for tunable in subject.tunable]
+    wanted = {origin for part in (whole, *regions) for origin in part.origins}
+    seen: Survey = await pool.inspect(survey, graph, captured.samples, wanted, captured.target)
+
+    def problem(part: Part, timing: Timing) -> GraphProblem:
+        samples = [seen.samples[origin] for origin in part.origins]
+        return GraphProblem(part.graph, captured.target, captured.options, samples, timing)
+
+    if whole.graph.results:
+        subject.problem = problem(whole, "device" if captured.options[CUDA_GRAPHS] else "wall")
+    uses = []
+    for tunable, region in zip(subject.tunable, regions, strict=True):
+        site, alone = tunable.site, problem(region, "device")
+        key = digest(site.key, region.graph.key, captured.options)
+        task = Task(
+            TaskRecord(key, "site", site.label, {"site": site.key, **region.graph.to_json()}),
+            captured.target,
+            tunable.space,
+            alone,
+            partial(_site_candidate, alone, site.key, subject.rules),
+        )
+        seconds = sum(seen.seconds[index] for index in tunable.nodes)
+        uses.append(Use(site.key, len(tunable.nodes), seconds, task))
+    return _worth_tuning(subject, uses, sum(seen.seconds.values()))
+
+
+def _site_candidate(
+    problem: GraphProblem, site_key: str, rules: Rules, variant: Variant
+) -> GraphCandidate:
+    return problem.candidate(Plan({} if variant == STOCK else {site_key: variant}), rules)
+
+
+async def launch_layer(pool: Pool, subject: Subject) -> list[Use]:
+    """A task for each kernel that the graph has under its confirmed decompositions."""
+    if subject.problem is None:
+        return []
+    unpinned = Plan({k: v for k, v in subject.plan.choices.items() if v.name != LAUNCH})
+    candidate = subject.problem.candidate(unpinned, subject.rules)
+    kernels: list[HarvestedKernel] = await pool.inspect(harvest, subject.problem, candidate)
+    uses = []
+    for kernel in kernels:
+        call = kernel.problem.call
+        task = Task(
+            TaskRecord(call.source.key, "kernel", kernel.name, {"source": call.source.text}),
+            call.target,
+            Space((launch_branch(call.source, kernel.stock_launch),)),
+            kernel.problem,
+            partial(KernelCandidate, call),
+        )
+        if task.space:
+            uses.append(Use(call.source.key, kernel.launches, kernel.seconds, task))
+    return _worth_tuning(subject, uses, sum(kernel.seconds for kernel in kernels))
+
+
+def _worth_tuning(subject: Subject, uses: list[Use], total_seconds: float) -> list[Use]:
+    uses = sorted(uses, key=lambda use: -use.seconds)
+    for use in uses:
+        label = use.task.record.label
+        subject.sites[use.site_key] = SiteRecord(use.site_key, label, use.occurrences, note=MINOR)
+    return [use for use in uses if use.seconds >= _LEAST_SHARE * total_seconds]

@@ -1,0 +1,47 @@
+"""Tasks, and the places in a graph that they stand for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tunesmith.space.space import Space
+from tunesmith.space.variant import Variant
+from tunesmith.storage.records import Stage, TaskRecord, TrialRecord
+from tunesmith.target import Target
+from tunesmith.workers.protocol import Candidate, Outcome, Problem
+
+
+@dataclass(frozen=True)
+class Task:
+    record: TaskRecord
+    target: Target
+    space: Space
+    problem: Problem
+    candidate: Callable[[Variant], Candidate]
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.target.key, self.record.key
+
+
+@dataclass(frozen=True)
+class Use:
+    """A site of one graph, and the task whose decision it takes."""
+
+    site_key: str
+    occurrences: int  # in one call of the graph
+    seconds: float  # a rough figure, for all of them
+    task: Task
+
+
+def trial_record(stage: Stage, variant: object, outcome: Outcome) -> TrialRecord:
+    return TrialRecord(
+        stage,
+        variant,
+        outcome.status,
+        outcome.reason,
+        outcome.seconds,
+        outcome.baseline_seconds,
+        outcome.spread,
+        outcome.peak_bytes,
+        outcome.build_seconds,
+    )

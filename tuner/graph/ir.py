@@ -1,0 +1,153 @@
+"""A graph before decomposition, free of names and paths."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from tunesmith.digest import digest
+from tunesmith.graph.spec import TensorSpec, plain
+
+INPUT, TANGENT, GETITEM = "input", "tangent", "getitem"
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The result of an earlier node."""
+
+    index: int
+
+    def to_json(self) -> dict[str, int]:
+        return {"node": self.index}
+
+
+def map_refs(value: Any, function: Callable[[int], Any]) -> Any:
+    if isinstance(value, Ref):
+        return function(value.index)
+    if isinstance(value, list | tuple):
+        return [map_refs(item, function) for item in value]
+    if isinstance(value, dict):
+        return {name: map_refs(item, function) for name, item in value.items()}
+    return value
+
+
+@dataclass(frozen=True)
+class Node:
+    op: str  # such as "aten.bmm.default"; or INPUT, TANGENT or GETITEM
+    result: TensorSpec | tuple[TensorSpec | None, ...] | None
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    opaque: str | None = None  # why a worker cannot rebuild it
+
+    @cached_property
+    def operands(self) -> list[int]:
+        found: list[int] = []
+        map_refs((self.args, self.kwargs), found.append)
+        return list(dict.fromkeys(found))
+
+    @property
+    def is_input(self) -> bool:
+        return self.op in (INPUT, TANGENT)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in the order that they run, none of which mutates. Numbers are node indices."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+    updates: tuple[tuple[int, int], ...] = ()  # (input, the value that it holds afterwards)
+    gradients: tuple[tuple[int, int], ...] = ()  # (input, its gradient)
+    runs_backward: bool = False  # a model can have gradients and never be asked for them
+
+    @cached_property
+    def inputs(self) -> list[int]:
+        return [index for index, node in enumerate(self.nodes) if node.is_input]
+
+    @property
+    def forward_results(self) -> list[int]:
+        return [*self.outputs, *(value for _, value in self.updates)]
+
+    @property
+    def results(self) -> list[int]:
+        """What one step produces: outputs, then updated inputs, then gradients."""
+        gradients = self.gradients if self.runs_backward else ()
+        return [*self.forward_results, *(value for _, value in gradients)]
+
+    @cached_property
+    def forward(self) -> set[int]:
+        return self.ancestors(self.forward_results)
+
+    @cached_property
+    def live(self) -> set[int]:
+        return self.ancestors(self.results)
+
+    @cached_property
+    def users(self) -> list[list[int]]:
+        """For each node, the live nodes that read it."""
+        users: list[list[int]] = [[] for _ in self.nodes]
+        for index in sorted(self.live):
+            for operand in self.nodes[index].operands:
+                users[operand].append(index)
+        return users
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.to_json())
+
+    def spec(self, index: int) -> TensorSpec:
+        result = self.nodes[index].result
+        assert isinstance(result, TensorSpec), f"node {index} is not a tensor"
+        return result
+
+    def ancestors(self, indices: Iterable[int]) -> set[int]:
+        """These nodes, and all that they depend on."""
+        found = set(indices)
+        for index in reversed(range(len(self.nodes))):
+            if index in found:
+                found.update(self.nodes[index].operands)
+        return found
+
+    def part(self, members: Collection[int]) -> "Part":
+        """These nodes alone. What they read becomes an input; what others read, an output."""
+        needed = set(self.results)
+        outputs = [
+            index
+            for index in sorted(members)
+            if isinstance(self.nodes[index].result, TensorSpec)
+            and (index in needed or any(user not in members for user in self.users[index]))
+        ]
+        nodes: list[Node] = []
+        moved: dict[int, int] = {}
+        origins = []
+
+        def place(index: int) -> Ref:
+            if index not in moved:
+                moved[index] = len(nodes)
+                nodes.append(Node(INPUT, self.nodes[index].result))
+                origins.append(index)
+            return Ref(moved[index])
+
+        for index in sorted(members):
+            node = self.nodes[index]
+            args, kwargs = map_refs((node.args, node.kwargs), place)
+            moved[index] = len(nodes)
+            nodes.append(replace(node, args=args, kwargs=kwargs))
+        return Part(Graph(tuple(nodes), tuple(moved[index] for index in outputs)), tuple(origins))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "nodes": [plain([n.op, n.result, n.args, n.kwargs]) for n in self.nodes],
+            "outputs": self.outputs,
+            "updates": self.updates,
+            "gradients": self.gradients,
+            "runs_backward": self.runs_backward,
+        }
+
+
+@dataclass(frozen=True)
+class Part:
+    """A graph made from another, and for each of its inputs the node that it was there."""
+
+    graph: Graph
+    origins: tuple[int, ...]

@@ -1,0 +1,67 @@
+"""What kind of thing an ATen operator is."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+Operator = Any  # an OpOverload, which torch leaves untyped
+
+NAMESPACES = ("aten", "prims")
+# They fuse like pointwise operators, but lack the tag.
+_ELEMENTWISE = {"aten._to_copy.default", "aten._unsafe_view.default", "aten.copy.default"}
+
+
+@functools.cache
+def resolve(name: str) -> Operator:
+    """The operator called `name`, such as "aten.bmm.default". Raises LookupError otherwise."""
+    namespace, _, rest = name.partition(".")
+    packet, _, overload = rest.partition(".")
+    if namespace in NAMESPACES and not packet.startswith("__"):
+        found = getattr(getattr(getattr(torch.ops, namespace), packet, None), overload, None)
+        if str(found) == name:
+            return found
+    raise LookupError(f"there is no operator {name}")
+
+
+def short_name(name: str) -> str:
+    return name.removeprefix("aten.").removesuffix(".default")
+
+
+def bind(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument by name, so that a default equals the same value spelled out."""
+    return {
+        argument.name: args[position]
+        if position < len(args)
+        else kwargs.get(argument.name, argument.default_value)
+        for position, argument in enumerate(op._schema.arguments)
+    }
+
+
+def mutates(op: Operator) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def is_elementwise(op: Operator) -> bool:
+    """Pointwise operators and views."""
+    return bool(torch.Tag.pointwise in op.tags or op.is_view or str(op) in _ELEMENTWISE)
+
+
+def is_reduction(op: Operator) -> bool:
+    return torch.Tag.reduction in op.tags
+
+
+def is_attention(op: Operator) -> bool:
+    return any(argument.name == "dropout_p" for argument in op._schema.arguments)
+
+
+def is_random(op: Operator) -> bool:
+    """Attention is not: graphs hold it with its dropout off."""
+    return torch.Tag.nondeterministic_seeded in op.tags and not is_attention(op)
+
+
+def reads_values(op: Operator) -> bool:
+    """False for those that take only a size or a type from their tensor."""
+    name = op.overloadpacket.__name__
+    return not (name.endswith("_like") or name.startswith("new_") or str(op) == "aten.bernoulli.p")

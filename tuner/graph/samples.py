@@ -1,0 +1,73 @@
+"""What is remembered of a tensor, so that a worker can make one like it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tunesmith.graph.spec import TensorSpec
+
+REGULAR_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_STATISTICS_FROM = 1 << 18  # elements; plenty for a mean and a spread
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Indices, lengths and masks: other values would mean another program, or a crash."""
+
+    values: Tensor
+
+    def make(self, spec: TensorSpec, generator: torch.Generator) -> Tensor:
+        return spec.holding(self.values)
+
+
+@dataclass(frozen=True)
+class Remade:
+    mean: float = 0.0
+    spread: float = 1.0
+    low: float = -4.0
+    high: float = 4.0
+
+    def make(self, spec: TensorSpec, generator: torch.Generator) -> Tensor:
+        wide = torch.promote_types(spec.dtype, torch.float32)
+        storage = torch.randn(spec.span, dtype=wide, device=generator.device, generator=generator)
+        storage.mul_(self.spread).add_(self.mean)
+        # Reflected at the ends: clamping alone would pile up ties there.
+        storage.sub_(self.low).abs_().add_(self.low - self.high).abs_().neg_().add_(self.high)
+        storage.clamp_(self.low, self.high)
+        return storage.to(spec.device, spec.dtype).as_strided(spec.size, spec.stride)
+
+
+Sample = Kept | Remade
+
+
+def sample_of(tensor: Tensor) -> Sample:
+    tensor = tensor.detach()
+    if tensor.dtype in REGULAR_FLOATS and tensor.numel() > 1 and (remade := _summary(tensor)):
+        return remade
+    return Kept(tensor.to("cpu", copy=True))
+
+
+def _summary(tensor: Tensor) -> Remade | None:
+    """None for a mask, or for whole numbers that are stored as floats."""
+    low, high = (float(end) for end in torch.aminmax(tensor))
+    huge = torch.finfo(tensor.dtype).max / 4
+    if not -huge < low <= high < huge:
+        return None
+    if low == high:
+        # Zeros and ones would hide most wrong programs. Away from zero keeps the sign.
+        step = 0.1 * (low or 1)
+        return Remade(low + step, abs(step) / 2, *sorted((low, low + 2 * step)))
+    flat = tensor.flatten()
+    some = flat[:: (flat.numel() // _STATISTICS_FROM) | 1].double()
+    if bool((some == some.round()).all()) and bool((flat == flat.round()).all()):
+        return None
+    spread = float(some.std()) or (high - low) / 4
+    return Remade(float(some.mean()), spread, low, high)
+
+
+def make_inputs(specs: Sequence[TensorSpec], samples: Sequence[Sample], seed: int) -> list[Tensor]:
+    on_gpu = any(spec.device == "cuda" for spec in specs)
+    generator = torch.Generator("cuda" if on_gpu else "cpu").manual_seed(seed)
+    return [sample.make(spec, generator) for spec, sample in zip(specs, samples, strict=True)]

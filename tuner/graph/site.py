@@ -1,0 +1,65 @@
+"""Sites: an operator with its dtypes, layouts, sizes and scalar arguments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx.node import map_aggregate
+
+from tunesmith.digest import digest
+from tunesmith.graph import operators
+from tunesmith.graph.ir import Graph, map_refs
+from tunesmith.graph.spec import TensorSpec, plain
+
+
+@dataclass(frozen=True)
+class Site:
+    op: str
+    args: Sequence[Any]  # with a TensorSpec for each tensor
+    kwargs: Mapping[str, Any]
+
+    @classmethod
+    def of_node(cls, graph: Graph, index: int) -> "Site":
+        node = graph.nodes[index]
+        return cls(node.op, *map_refs((node.args, node.kwargs), graph.spec))
+
+    @property
+    def key(self) -> str:
+        """Raises TypeError where an argument is symbolic."""
+        return f"{self.op}/{digest(plain(self._arguments))}"
+
+    @property
+    def label(self) -> str:
+        tensors = [
+            str(value) for value in self._arguments.values() if isinstance(value, TensorSpec)
+        ]
+        return " ".join([operators.short_name(self.op), *tensors])
+
+    def example(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """The arguments, with tensors that have a size and layout but no memory."""
+        args, kwargs = map_aggregate(
+            (self.args, self.kwargs),
+            lambda value: value.empty("meta") if isinstance(value, TensorSpec) else value,
+        )
+        return args, kwargs
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return operators.bind(operators.resolve(self.op), self.args, self.kwargs)
+
+
+def key_of_call(op: operators.Operator, args: Any, kwargs: Any) -> str | None:
+    """The site that this call is, or None if its sizes are symbolic."""
+
+    def described(value: Any) -> Any:
+        return (TensorSpec.of(value) or value) if isinstance(value, torch.Tensor) else value
+
+    try:
+        return Site(str(op), *map_aggregate((args, kwargs), described)).key
+    except TypeError:
+        return None
+
+
+def operator_of(site_key: str) -> str:
+    return site_key.partition("/")[0]

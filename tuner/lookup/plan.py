@@ -1,0 +1,100 @@
+"""A plan: for some sites of one graph, the variant to use. It is data, checked before use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tunesmith.codegen.launch import launch_branch
+from tunesmith.codegen.source import KEY_PREFIX, KernelSource
+from tunesmith.compiler.lowering import replaces_aten_kernel
+from tunesmith.compiler.rewrites import Rewrites
+from tunesmith.digest import digest
+from tunesmith.graph import operators
+from tunesmith.graph.site import operator_of
+from tunesmith.lookup.warning import warn_once
+from tunesmith.rules.registry import Rule, Rules
+from tunesmith.space.space import Branch
+from tunesmith.space.variant import ATEN, LAUNCH, Variant
+
+_CACHE_FORMAT = 1  # raise it when the same plan starts to give other code
+
+
+class InvalidPlanError(Exception):
+    """A plan that this process cannot apply."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    choices: Mapping[str, Variant] = field(default_factory=dict)  # by site key; stock is left out
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Plan":
+        try:
+            return cls({site: Variant.from_json(variant) for site, variant in dict.items(data)})
+        except (TypeError, ValueError):
+            raise InvalidPlanError("it is malformed") from None
+
+    def to_json(self) -> dict[str, Any]:
+        return {site: variant.to_json() for site, variant in self.choices.items()}
+
+    @property
+    def key(self) -> str:
+        return digest(self.to_json(), _CACHE_FORMAT)
+
+    def rules_in(self, rules: Rules) -> Rules:
+        used = {(operator_of(site), variant.name) for site, variant in self.choices.items()}
+        return {name: rule for name, rule in rules.items() if name in used}
+
+    def rewrites(self, rules: Rules) -> Rewrites:
+        """Raises InvalidPlanError if a choice lies outside its space."""
+        decompositions, aten_sites, launches = {}, set(), {}
+        for site, variant in self.choices.items():
+            if site.startswith(KEY_PREFIX) and variant.name == LAUNCH:
+                launches[site] = variant
+            elif variant == ATEN and _has_aten_kernel(operator_of(site)):
+                aten_sites.add(site)
+            else:
+                decompositions[site] = partial(_apply, _rule(site, variant, rules), variant)
+        editor = partial(_pin, launches) if launches else None
+        return Rewrites(self.key, decompositions, frozenset(aten_sites), editor)
+
+
+def _has_aten_kernel(name: str) -> bool:
+    try:
+        return replaces_aten_kernel(operators.resolve(name))
+    except LookupError:
+        return False
+
+
+def _rule(site: str, variant: Variant, rules: Rules) -> Rule:
+    rule = rules.get((operator_of(site), variant.name))
+    if rule is None:
+        raise InvalidPlanError(f"it needs the rule {variant.name}, which is not defined here")
+    if rule.version != variant.version:
+        raise InvalidPlanError(f"the rule {variant.name} has been edited since")
+    if variant not in Branch(rule.name, rule.axes, version=rule.version):
+        raise InvalidPlanError(f"'{variant}' lies outside the rule's parameters")
+    return rule
+
+
+def _apply(rule: Rule, variant: Variant, /, *args: Any, **kwargs: Any) -> Any:
+    valid = variant in rule.branch(args, kwargs)
+    result = rule.function(*args, **kwargs, **variant.params) if valid else NotImplemented
+    if result is NotImplemented:
+        raise InvalidPlanError(f"the rule {variant} declines this site")
+    return result
+
+
+def _pin(launches: Mapping[str, Variant], text: str) -> str:
+    """Never raises: a backward graph is compiled too late for the whole to go back to stock."""
+    try:
+        source = KernelSource.if_tunable(text)
+        if source is None or source.key not in launches:
+            return text
+        if launches[source.key] not in launch_branch(source):
+            raise InvalidPlanError(f"'{launches[source.key]}' is not legal for its kernel")
+        return source.pinned(launches[source.key].params)
+    except Exception as error:
+        warn_once(f"A stored launch cannot be used: {error}.")
+        return text

@@ -1,0 +1,86 @@
+"""Reading from the database what a compile of each captured graph would get, and why."""
+
+from contextlib import suppress
+
+from tunesmith.capture.workload import CapturedGraph, Workload
+from tunesmith.lookup.plan import InvalidPlanError, Plan
+from tunesmith.report.result import GraphReport, Rejection, SiteReport
+from tunesmith.report.units import gain
+from tunesmith.rules.alternatives import tunable_sites
+from tunesmith.rules.registry import Rules
+from tunesmith.space.variant import STOCK, Variant
+from tunesmith.storage import queries
+from tunesmith.storage.database import Database
+from tunesmith.storage.records import DecisionRecord, SiteRecord
+
+
+def graph_reports(database: Database | None, workload: Workload) -> list[GraphReport]:
+    return [_graph_report(database, captured, workload.rules) for captured in workload.graphs]
+
+
+def _graph_report(database: Database | None, captured: CapturedGraph, rules: Rules) -> GraphReport:
+    heading = (captured.name, captured.key, captured.target.device, captured.calls)
+
+    def miss(why: str) -> GraphReport:
+        tunable = tunable_sites(captured.graph, rules) if captured.graph else []
+        sites = [SiteReport(t.site.label, len(t.nodes), False, str(STOCK)) for t in tunable]
+        return GraphReport(*heading, False, why, sites)
+
+    if captured.skipped:
+        return miss(f"skipped: {captured.skipped}")
+    if database is None:
+        return miss("the database does not exist yet")
+    stored = queries.current_plan(database, *captured.identity)
+    if stored is None:
+        return miss(_why_no_plan(database, captured))
+    try:
+        plan = Plan.from_json(stored.choices)
+        plan.rewrites(rules)
+    except InvalidPlanError as error:
+        return miss(f"its plan cannot be used: {error}")
+    decisions = queries.decisions_of(database, stored)
+    sites = [
+        _site_report(database, site, decisions.get(site.decision_id), plan)
+        for site in queries.sites_of(database, stored)
+    ]
+    return GraphReport(*heading, True, stored.note, sites, stored.stock_seconds, stored.seconds)
+
+
+def _why_no_plan(database: Database, captured: CapturedGraph) -> str:
+    others = queries.targets_with_plan(database, captured.key)
+    if not others:
+        return "it has not been tuned with these operators, sizes, types and options"
+    nearest = min(map(captured.target.differences, others), key=len)
+    return f"it was tuned for another target: {'; '.join(nearest)}"
+
+
+def _site_report(
+    database: Database, site: SiteRecord, decision: DecisionRecord | None, plan: Plan
+) -> SiteReport:
+    choice = str(plan.choices.get(site.site_key, STOCK))
+    if decision is None:
+        hit = site.site_key in plan.choices
+        return SiteReport(site.label, site.occurrences, hit, choice, note=site.note)
+    rejected = {
+        name: Rejection(name, trial.status, trial.reason)
+        for trial in queries.trials_of(database, decision.task_id)
+        if trial.status != "ok" and (name := _name(trial.variant)) != str(STOCK)
+    }
+    return SiteReport(
+        site.label,
+        site.occurrences,
+        True,
+        choice,
+        _name(decision.variant),
+        decision.stock_seconds,
+        decision.seconds,
+        gain(decision.stock_seconds, decision.seconds),
+        "; ".join(filter(None, [decision.note, site.note])) or None,
+        list(rejected.values()),
+    )
+
+
+def _name(variant: object) -> str:
+    with suppress(ValueError):
+        return str(Variant.from_json(variant))
+    return "(malformed)"

@@ -1,0 +1,74 @@
+"""A job's progress on standard error: one live line on a terminal, plain lines elsewhere."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from tunesmith.coordinator.clock import Clock
+from tunesmith.report.units import counted, duration, times
+
+_PLAIN_SECONDS = 10.0
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.stage = "starting workers"
+        self.trials = 0
+        self._tasks = self._tasks_done = 0
+        self._best_gain = 1.0
+        self._search_started: float | None = None
+        self._console = Console(stderr=True, highlight=False, soft_wrap=True)
+
+    def begin_search(self, tasks: int) -> None:
+        self.stage = "searching"
+        self._tasks += tasks
+        self._search_started = self._search_started or time.monotonic()
+
+    def end_task(self, gain: float | None) -> None:
+        self._tasks_done += 1
+        self._best_gain = max(self._best_gain, gain or 1.0)
+
+    def say(self, message: str) -> None:
+        self._console.print(Text(f"tunesmith: {message}"))
+
+    def line(self, budget_left: float) -> str:
+        if self._search_started is None:
+            return self.stage
+        elapsed = time.monotonic() - self._search_started
+        done, waiting = self._tasks_done, self._tasks - self._tasks_done
+        left = min(elapsed * waiting / done if done and waiting else math.inf, budget_left)
+        return (
+            f"{self.stage}: {done}/{counted(self._tasks, 'task')}, "
+            f"{counted(self.trials, 'trial')} ({self.trials / max(elapsed, 1):.2f}/s), "
+            f"best gain {times(self._best_gain)}"
+            + (f", about {duration(math.ceil(left))} left" if 0 < left < math.inf else "")
+        )
+
+    @contextmanager
+    def shown(self, clock: Clock) -> Iterator[None]:
+        if self._console.is_terminal:
+            with Live(
+                get_renderable=lambda: Text(f"tunesmith: {self.line(clock.seconds_left)}"),
+                console=self._console,
+                transient=True,
+            ):
+                yield
+            return
+        ended = threading.Event()
+
+        def report() -> None:
+            while not ended.wait(_PLAIN_SECONDS):
+                self.say(self.line(clock.seconds_left))
+
+        self.say(self.stage)
+        threading.Thread(target=report, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()

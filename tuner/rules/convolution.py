@@ -1,0 +1,60 @@
+"""Depthwise convolution as pointwise arithmetic, which fuses with its neighbours."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tunesmith.rules.precision import are_plain_floats, widened
+from tunesmith.rules.registry import rule
+
+aten = torch.ops.aten
+
+_MOST_TAPS = 49  # 7 by 7; the code, and the time to compile it, grow with each
+
+
+def _is_depthwise(x: Tensor, weight: Tensor, *others: Any) -> bool:
+    *_, transposed, _output_padding, groups = others
+    return (
+        are_plain_floats(x, weight)
+        and not transposed
+        and x.dim() == weight.dim()
+        and groups == x.shape[1]
+        and math.prod(weight.shape[2:]) <= _MOST_TAPS
+    )
+
+
+@rule(aten.convolution.default, when=_is_depthwise)
+def shifted_multiply_adds(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Tensor:
+    kernel = weight.shape[2:]
+    rank = len(kernel)
+    stride, padding, dilation = (list(v) * (rank // len(v)) for v in (stride, padding, dilation))
+    pads = [pad for pad in reversed(padding) for _ in range(2)]
+    per_channel = (groups, -1, *[1] * rank)  # several filters may read one channel
+    total = widened(bias).reshape(per_channel) if bias is not None else None
+    for tap in itertools.product(*map(range, kernel)):
+        window = [
+            slice(at * gap, size + 2 * pad - (taps - 1 - at) * gap, step)
+            for at, taps, size, step, pad, gap in zip(
+                tap, kernel, x.shape[2:], stride, padding, dilation, strict=True
+            )
+        ]
+        # Padded anew for each tap: a shared copy would be written to memory.
+        shifted = aten.constant_pad_nd(x, pads)[:, :, None, *window]
+        term = widened(shifted) * widened(weight[:, 0, *tap]).reshape(per_channel)
+        total = term if total is None else total + term
+    assert total is not None
+    return total.flatten(1, 2).to(x.dtype)

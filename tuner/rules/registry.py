@@ -1,0 +1,119 @@
+"""The `@rule` decorator, and the rules that this process knows."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from tunesmith.errors import TunesmithError
+from tunesmith.graph import operators
+from tunesmith.rules import portable
+from tunesmith.space.space import Branch
+from tunesmith.space.variant import ATEN, LAUNCH, STOCK, Value
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    op: str
+    function: Callable[..., Any]
+    axes: Mapping[str, tuple[Value, ...]]
+    when: Callable[..., bool] | None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @cached_property
+    def version(self) -> str:
+        return portable.fingerprint(self.function, self.when)
+
+    def branch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Branch:
+        """Its parameter values that are valid for one call of the operator."""
+
+        def is_legal(params: Mapping[str, Value]) -> bool:
+            try:
+                inspect.signature(self.function).bind(*args, **kwargs, **params)
+            except TypeError:
+                return False  # written for another overload, or without this optional argument
+            try:
+                return self.when is None or bool(self.when(*args, **kwargs, **params))
+            except Exception as error:
+                raise TunesmithError(
+                    f"The `when` of the rule {self.name} raised {error!r} on "
+                    f"{operators.short_name(self.op)}. It may look at sizes and types only."
+                ) from error
+
+        return Branch(self.name, self.axes, is_legal, self.version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = portable.pack((self.op, self.function, self.axes, self.when), self.function)
+        return _unpack, (parts, self.version)
+
+
+def _unpack(parts: bytes, version: str) -> Rule:
+    unpacked = Rule(*portable.unpack(parts))
+    vars(unpacked)["version"] = version  # its source is not here to be read
+    return unpacked
+
+
+Rules = Mapping[tuple[str, str], Rule]  # by operator and name
+
+_registry: dict[tuple[str, str], Rule] = {}
+
+
+def registered() -> Rules:
+    return dict(_registry)
+
+
+def rule(
+    *ops: Any,
+    params: Mapping[str, Iterable[Value]] | None = None,
+    when: Callable[..., bool] | None = None,
+) -> Callable[[Function], Function]:
+    """Offer the decorated function as another way to compute these ATen operators.
+
+    It takes the operator's arguments and, by keyword, one value from each list in `params`. It
+    may return NotImplemented to decline. `when` takes the same arguments, and spares a compile
+    by saying beforehand whether the rule is valid.
+
+        @tunesmith.rule(torch.ops.aten.bmm, when=lambda a, b: a.shape[2] <= 8)
+        def my_bmm(a, b):
+            return (a[..., None] * b[:, None]).sum(2)
+    """
+    names = [name for op in ops or [None] for name in _overloads(op)]
+    axes = {axis: tuple(dict.fromkeys(values)) for axis, values in (params or {}).items()}
+    for axis, values in axes.items():
+        if not values or not all(isinstance(value, Value) for value in values):
+            raise TunesmithError(f"The parameter '{axis}' needs a list of ints, bools or strings.")
+
+    def register(function: Function) -> Function:
+        if not inspect.isfunction(function) or not function.__name__.isidentifier():
+            raise TunesmithError("A rule must be a function made with `def`: plans use its name.")
+        for op in names:
+            known = _registry.get((op, function.__name__))
+            taken = known is not None and known.function.__module__ != function.__module__
+            if taken or function.__name__ in (STOCK.name, ATEN.name, LAUNCH):
+                raise TunesmithError(f"The rule name '{function.__name__}' is taken. Rename it.")
+            _registry[op, function.__name__] = Rule(op, function, axes, when)
+        return function
+
+    return register
+
+
+def _overloads(op: Any) -> list[str]:
+    overloads = [getattr(op, name) for name in op.overloads()] if hasattr(op, "overloads") else [op]
+    names = [
+        str(overload)
+        for overload in overloads
+        if getattr(overload, "namespace", None) in operators.NAMESPACES
+        and not operators.mutates(overload)
+    ]
+    if not names:
+        raise TunesmithError(
+            "A rule needs an ATen operator that does not mutate, as in "
+            f"@tunesmith.rule(torch.ops.aten.bmm); got {op!r}."
+        )
+    return names

@@ -1,0 +1,75 @@
+"""Starting the script. It really is run by python, so argv, paths and exit codes are its own."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from tunesmith.errors import TunesmithError
+from tunesmith.script.attach import LOOKUP, MODE
+from tunesmith.workers.lifetime import die_with_parent, kill_all
+
+STOP_FILE = "stop"
+PATIENCE = 60.0  # seconds without a new graph, after which a capture has seen it all
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    arguments: Sequence[str] = ()
+    is_module: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.is_module and not Path(self.name).exists():
+            raise TunesmithError(f"There is no script at {self.name}.", 2)
+
+    @property
+    def _command(self) -> list[str]:
+        return [sys.executable, "-m" if self.is_module else "--", self.name, *self.arguments]
+
+    def become(self, database: str | None) -> NoReturn:
+        """Replace this process with the script, its compiles looked up."""
+        environment = _environment(LOOKUP) | ({"TUNESMITH_DB": database} if database else {})
+        os.execve(sys.executable, self._command, environment)
+
+    def capture(self, folder: Path, patience: float, *, keep_stdout_clear: bool) -> bool:
+        """Run it with its compiles recorded in `folder`. False if it was stopped early."""
+        process = subprocess.Popen(
+            self._command,
+            env=_environment(f"{patience} {folder}"),
+            stdout=sys.stderr if keep_stdout_clear else None,
+            preexec_fn=die_with_parent,
+        )
+        try:
+            while not (folder / STOP_FILE).exists():
+                try:
+                    self._require_success(process.wait(_POLL_SECONDS))
+                    return True
+                except subprocess.TimeoutExpired:
+                    continue
+            return False
+        finally:
+            if process.poll() is None:
+                script = psutil.Process(process.pid)
+                kill_all([script, *script.children(recursive=True)])
+
+    def _require_success(self, code: int) -> None:
+        if code:
+            how = f"exited with code {code}" if code > 0 else f"got {signal.Signals(-code).name}"
+            raise TunesmithError(
+                f"{self.name} {how}, so it was not captured. Make it run under python first.",
+                code if code > 0 else 128 - code,
+            )
+
+
+def _environment(mode: str) -> dict[str, str]:
+    startup = str(Path(__file__).with_name("startup"))
+    path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+    return {**os.environ, MODE: mode, "PYTHONPATH": path}

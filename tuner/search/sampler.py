@@ -1,0 +1,88 @@
+"""An Optuna sampler for small discrete spaces: one try of each branch, then a walk downhill."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from optuna import Study
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial
+
+from tunesmith.space.space import Branch, Space
+from tunesmith.space.variant import Variant
+
+BRANCH = "branch"
+_WORTH_WALKING = 1.5  # a branch further than this behind the leader rarely catches up
+_FAILURES_PER_BRANCH = 3  # with no success among them, the rest are taken to fail too
+
+
+def parameters(branch: Branch) -> dict[str, CategoricalDistribution]:
+    """A branch's axes as Optuna parameters, which share one namespace."""
+    return {f"{branch.name}.{axis}": CategoricalDistribution(v) for axis, v in branch.axes.items()}
+
+
+def to_params(variant: Variant) -> dict[str, Any]:
+    named = {f"{variant.name}.{axis}": value for axis, value in variant.settings}
+    return {BRANCH: variant.name, **named}
+
+
+class DescentSampler(BaseSampler):
+    """Never proposes a point that is done, failed or pending. Values are times over stock's."""
+
+    def __init__(self, space: Space, seeds: Sequence[Variant] = ()) -> None:
+        self._points = [(branch, list(branch)) for branch in space.branches]
+        self._by_params = {frozenset(to_params(v).items()): v for _, vs in self._points for v in vs}
+        self._seeds = [seed for seed in seeds if seed in space]
+        self._chosen: dict[str, Any] = {}
+
+    def propose(self, study: Study) -> Variant | None:
+        """What the next trial will be. None until pending trials end, or for good if none are."""
+        trials = {self._by_params[frozenset(t.params.items())]: t for t in _started(study)}
+        return next((point for point in self._promising(trials) if point not in trials), None)
+
+    def _promising(self, trials: Mapping[Variant, FrozenTrial]) -> Iterator[Variant]:
+        yield from self._seeds
+        values = {point: t.value for point, t in trials.items() if t.value is not None}
+        leaders = []
+        for branch, points in self._points:
+            tried = [point for point in points if point in trials]
+            if timed := [point for point in tried if point in values]:
+                leaders.append((min(timed, key=values.__getitem__), branch, points))
+            elif all(trials[point].state.is_finished() for point in tried):
+                nearest = sorted(points, key=lambda point: sum(branch.steps(point, branch.start)))
+                yield from nearest[:_FAILURES_PER_BRANCH]
+        best = min([1.0, *values.values()])
+        for leader, branch, points in sorted(leaders, key=lambda entry: values[entry[0]]):
+            if values[leader] <= _WORTH_WALKING * best or branch.start:
+                steps = {point: branch.steps(point, leader.params) for point in points}
+                near = [p for p in points if max(steps[p], default=0) == 1 and sum(steps[p]) <= 2]
+                yield from sorted(near, key=lambda point: sum(steps[point]))
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return {}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        return self._chosen[param_name]
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        point = self.propose(study)
+        if point is None:
+            raise RuntimeError("the search has nothing left to propose")
+        self._chosen = to_params(point)
+
+
+def _started(study: Study) -> list[FrozenTrial]:
+    return [trial for trial in study.get_trials(deepcopy=False) if trial.params]

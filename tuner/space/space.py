@@ -1,0 +1,68 @@
+"""A space is a choice between branches, each a grid of axes with its illegal points taken out."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tunesmith.digest import digest
+from tunesmith.space.variant import Value, Variant
+
+
+@dataclass(frozen=True)
+class Branch:
+    name: str
+    axes: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)  # near values, near times
+    is_legal: Callable[[Mapping[str, Value]], bool] = lambda _: True
+    version: str = ""
+    start: Mapping[str, Value] = field(default_factory=dict)  # default: the middle of each axis
+
+    def __iter__(self) -> Iterator[Variant]:
+        for values in itertools.product(*self.axes.values()):
+            params = dict(zip(self.axes, values, strict=True))
+            if self.is_legal(params):
+                yield Variant.of(self.name, params, self.version)
+
+    def __contains__(self, variant: Variant) -> bool:
+        params = variant.params
+        return (
+            (variant.name, variant.version) == (self.name, self.version)
+            and params.keys() == self.axes.keys()
+            and all(_is_among(value, self.axes[axis]) for axis, value in params.items())
+            and self.is_legal(params)
+        )
+
+    def steps(self, variant: Variant, params: Mapping[str, Value]) -> list[int]:
+        """How far `variant` lies from `params`, or from the middle, along each axis."""
+        position = variant.params
+        return [
+            abs(values.index(position[axis]) - _place(values, params.get(axis)))
+            for axis, values in self.axes.items()
+        ]
+
+
+def _is_among(value: Value, values: tuple[Value, ...]) -> bool:
+    return any(type(value) is type(known) and value == known for known in values)
+
+
+def _place(values: tuple[Value, ...], value: Value | None) -> int:
+    return values.index(value) if value in values else (len(values) - 1) // 2
+
+
+@dataclass(frozen=True)
+class Space:
+    """The alternatives to stock. Stock itself is the baseline, and in no space."""
+
+    branches: tuple[Branch, ...]
+
+    def __iter__(self) -> Iterator[Variant]:
+        return itertools.chain.from_iterable(self.branches)
+
+    def __contains__(self, variant: Variant) -> bool:
+        return any(variant in branch for branch in self.branches)
+
+    def __bool__(self) -> bool:
+        return next(iter(self), None) is not None
+
+    @property
+    def key(self) -> str:
+        return digest([(branch.name, branch.version, branch.axes) for branch in self.branches])

@@ -1,0 +1,1 @@
+"""Ray workers that build, check and time anything that meets the candidate protocol."""

@@ -1,0 +1,116 @@
+"""Checking and timing, inside the process that owns the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from torch import Tensor
+
+from tunesmith.workers import memory, timers
+from tunesmith.workers.compare import Judge
+from tunesmith.workers.protocol import Baseline, Candidate, Outcome, Problem
+from tunesmith.workers.race import LEAST_GAIN, Race
+
+# Checks use other values than timing does, so what timing leaves in memory is never right.
+_TIMING_SEED, _CHECK_SEED = 0, 1
+
+
+class Bench:
+    """One problem, with its inputs and right answers made once."""
+
+    def __init__(self, problem: Problem, artifact: bytes) -> None:
+        problem.activate()
+        self._problem = problem
+        self._stock = problem.baseline.key
+        self._programs = {self._stock: problem.baseline.load(artifact)}
+        self._inputs = problem.inputs(_TIMING_SEED)
+        outputs = self._run_for_check(self._stock)
+        self._judge = Judge(
+            outputs,
+            lambda exact: problem.reference(problem.inputs(_CHECK_SEED), exact=exact),
+            problem.epsilon,
+        )
+        memory.poison(outputs)
+
+    def baseline(self) -> Baseline:
+        race = self._race([self._stock])
+        race.run_to(3)
+        return Baseline(race.median(0), self._judge.stock_fault)
+
+    def load(self, candidates: Sequence[tuple[Candidate, bytes]]) -> None:
+        """Make these, and the baseline, the only loaded programs."""
+        self._problem.activate()
+        wanted = {self._stock, *(candidate.key for candidate, _ in candidates)}
+        self._programs = {key: self._programs[key] for key in wanted & self._programs.keys()}
+        for candidate, artifact in candidates:
+            if candidate.key not in self._programs:
+                self._programs[candidate.key] = candidate.load(artifact)
+
+    def screen(self, key: str) -> Outcome:
+        if rejection := self._check(key):
+            return rejection
+        race = self._race([key, self._stock])
+        race.screen(0, 1)
+        return _timed(race)
+
+    def duel(self, key: str, incumbent: str) -> Outcome:
+        """Is `key` right, and faster than the incumbent and a right baseline?"""
+        if rejection := self._check(key):
+            return rejection
+        lanes = [key, *dict.fromkeys([incumbent, self._stock])]
+        rivals = [1] if self._judge.stock_fault else range(1, len(lanes))
+        race = self._race(lanes)
+        won = race.beats(0, rivals, LEAST_GAIN[self._problem.device])
+        # Once more, now that it has run many times: a race shows only now and then.
+        return self._check(key) or replace(
+            _timed(race),
+            beats_incumbent=won,
+            peak_bytes=self._peak_bytes(key),
+            baseline_peak_bytes=self._peak_bytes(self._stock),
+        )
+
+    def _run_for_check(self, key: str) -> Sequence[Tensor]:
+        self._problem.activate()
+        outputs = self._programs[key](self._problem.inputs(_CHECK_SEED))
+        timers.synchronize(self._problem.device)
+        return outputs
+
+    def _check(self, key: str) -> Outcome | None:
+        outputs = self._run_for_check(key)
+        objection = self._judge.objection(outputs)
+        memory.poison(outputs)
+        return Outcome("wrong", objection) if objection else None
+
+    def _call(self, key: str) -> Callable[[], object]:
+        return partial(self._programs[key], self._inputs)
+
+    def _race(self, keys: Sequence[str]) -> Race:
+        problem = self._problem
+        problem.activate()
+        return Race([timers.sampler(self._call(k), problem.device, problem.timing) for k in keys])
+
+    def _peak_bytes(self, key: str) -> int:
+        held = sum(tensor.untyped_storage().nbytes() for tensor in self._inputs)
+        return held + memory.peak_bytes(self._call(key), self._problem.device)
+
+
+def _timed(race: Race) -> Outcome:
+    return Outcome(
+        "ok", seconds=race.median(0), baseline_seconds=race.median(-1), spread=race.spread(0)
+    )
+
+
+# The benches of this process. The pool reaches them through the three functions below.
+_benches: dict[int, Bench] = {}
+
+
+def open_bench(number: int, problem: Problem, artifact: bytes) -> None:
+    _benches[number] = Bench(problem, artifact)
+
+
+def use_bench(number: int, method: Callable[..., object], *args: object) -> object:
+    return method(_benches[number], *args)
+
+
+def close_bench(number: int) -> None:
+    _benches.pop(number, None)

@@ -1,0 +1,95 @@
+"""The one place where Ray is started or joined.
+
+Ray reads its network and authentication settings at import, and its defaults listen on every
+interface, unauthenticated, and ask cloud metadata addresses what it runs on. So nothing may
+import Ray before `cluster` has run.
+"""
+
+import logging
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+from tunesmith.workers.address import is_loopback, require_reachable
+from tunesmith.workers.errors import ClusterError, describe
+from tunesmith.workers.lifetime import kill_all
+
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_JOIN_SECONDS = 20
+
+_embedded_before = False
+
+
+@contextmanager
+def cluster(address: str | None, folder: Path) -> Iterator[None]:
+    """Join the cluster at `address`, or run a private one whose files go in `folder`."""
+    if address:
+        require_reachable(address)
+    _configure(address)
+    import ray
+
+    options = {"logging_level": logging.ERROR, "log_to_driver": False}
+    others = set(psutil.Process().children(recursive=True))
+    try:
+        if address:
+            _join(address, options)
+        else:
+            _embed(folder, options)
+        yield
+    finally:
+        started = set(psutil.Process().children(recursive=True)) - others
+        ray.shutdown()
+        kill_all(started)  # Ray's shutdown returns before its workers and agents have gone
+
+
+def _configure(address: str | None) -> None:
+    global _embedded_before
+    os.environ.update(_QUIET)
+    if address is None or is_loopback(address):
+        os.environ.update(_LOOPBACK_ONLY)
+    if address is None and not _embedded_before:
+        if "ray" in sys.modules:
+            raise ClusterError("Ray was imported too early to be kept to this machine.")
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+        _embedded_before = True
+
+
+def _embed(folder: Path, options: dict[str, Any]) -> None:
+    import ray
+    from ray._private.node import Node
+
+    # The API server makes the metadata probe, and starts even with the dashboard off.
+    with mock.patch.object(Node, "start_api_server"):
+        try:
+            ray.init(address="local", include_dashboard=False, _temp_dir=str(folder), **options)
+        except Exception as error:
+            raise ClusterError(f"Ray could not be started: {describe(error)}") from None
+
+
+def _join(address: str, options: dict[str, Any]) -> None:
+    import ray
+
+    failures = []
+
+    def connect() -> None:
+        try:
+            ray.init(address=address, **options)
+        except Exception as error:
+            failures.append(describe(error))
+
+    # Ray cannot be told to give up on a port where something else listens.
+    attempt = threading.Thread(target=connect, daemon=True)
+    attempt.start()
+    attempt.join(_JOIN_SECONDS)
+    if failures or attempt.is_alive():
+        cause = failures[0] if failures else f"no answer from Ray within {_JOIN_SECONDS} s"
+        raise ClusterError(f"The Ray cluster at {address} cannot be joined: {cause}")

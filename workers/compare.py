@@ -1,0 +1,164 @@
+"""The check: is a candidate as close to the reference as rounding allows?"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tunesmith.workers.errors import TrialError
+from tunesmith.workers.protocol import Reference, Selection
+
+MULTIPLE = 4.0  # of stock's own error: another order of summation stays inside it
+FLOOR_ULPS = 4.0  # at the worst element, for outputs that stock gets almost exactly
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Errors relative to each element's size plus the typical size of the output."""
+
+    worst: float
+    typical: float  # root mean square; for integers, both are the share that differs
+
+    def times(self, factor: float) -> "Distance":
+        return Distance(self.worst * factor, self.typical * factor)
+
+    def at_least(self, other: "Distance") -> "Distance":
+        return Distance(max(self.worst, other.worst), max(self.typical, other.typical))
+
+    def within(self, other: "Distance") -> bool:
+        return self.worst <= other.worst and self.typical <= other.typical
+
+
+_UNRELATED = Distance(math.inf, math.inf)
+
+
+class Judge:
+    """Knows the right outputs for one set of inputs, and how far off a candidate may be."""
+
+    def __init__(
+        self,
+        stock: Sequence[Tensor],
+        reference: Callable[[bool], Reference | None],
+        epsilon: float,
+    ) -> None:
+        self._stock = [output.detach().clone() for output in stock]
+        exact = reference(True)
+        self._reference = exact or Reference(self._stock)
+        self._require_evidence(exact is not None)
+        self.stock_fault: str | None = None
+        # Half of the digits: rounding alone rarely costs more.
+        suspicious = math.sqrt(epsilon)
+        if exact is None:
+            assumed = Distance(suspicious / 4, suspicious / 32)
+            errors = [assumed if s.is_floating_point() else Distance(0, 0) for s in self._stock]
+        else:
+            errors = self._distances(self._stock)
+        self._allowed = [self._allowance(index, error) for index, error in enumerate(errors)]
+        doubts = [index for index, error in enumerate(errors) if error.typical > suspicious]
+        if doubts and (rounded := reference(False)):
+            self._settle(doubts, errors, self._distances(rounded.outputs))
+
+    def objection(self, outputs: Sequence[Tensor]) -> str | None:
+        """Why these outputs are wrong, or None."""
+        if len(outputs) != len(self._stock):
+            return f"it returns {len(outputs)} outputs, not {len(self._stock)}"
+        for index, (output, stock) in enumerate(zip(outputs, self._stock, strict=True)):
+            if (output.dtype, output.shape) != (stock.dtype, stock.shape):
+                return (
+                    f"output {index} is {output.dtype} {list(output.shape)}, "
+                    f"not {stock.dtype} {list(stock.shape)}"
+                )
+            distance = self._distance(index, output)
+            if not distance.within(self._allowed[index]):
+                return self._describe(index, distance)
+        return None
+
+    def _settle(self, doubts: list[int], stock: list[Distance], rounded: list[Distance]) -> None:
+        """Stock is far off: blame it only where plain arithmetic does much better."""
+        for index in doubts:
+            if not math.isfinite(min(stock[index].worst, rounded[index].worst)):
+                raise TrialError("failed", "its own precision overflows, so a check proves nothing")
+            fair = self._allowance(index, rounded[index])
+            if stock[index].typical > MULTIPLE * fair.typical:
+                self._allowed[index] = fair
+                self.stock_fault = self._describe(index, stock[index])
+
+    def _allowance(self, index: int, error: Distance) -> Distance:
+        if selection := self._reference.selections.get(index):
+            ulp = selection.epsilon
+        else:
+            stock = self._stock[index]
+            ulp = torch.finfo(stock.dtype).eps if stock.is_floating_point() else 0.0
+        floor = Distance(FLOOR_ULPS * ulp, ulp)
+        # An unbounded error says nothing about rounding, and must not allow everything.
+        return error.times(MULTIPLE).at_least(floor) if math.isfinite(error.worst) else floor
+
+    def _require_evidence(self, exact: bool) -> None:
+        # Without a reference, NaN marks memory that the baseline leaves unwritten on purpose.
+        needed = 0.5 if exact else 0.0
+        outputs = self._reference.outputs
+        total = sum(output.numel() for output in outputs)
+        numbers = total - sum(int(output.isnan().sum()) for output in outputs)
+        if numbers <= needed * total:
+            raise TrialError("failed", "the reference is mostly NaN or empty, so it proves nothing")
+
+    def _distances(self, outputs: Sequence[Tensor]) -> list[Distance]:
+        return [self._distance(index, output) for index, output in enumerate(outputs)]
+
+    def _distance(self, index: int, output: Tensor) -> Distance:
+        expected = self._reference.outputs[index]
+        if expected.numel() == 0:
+            return Distance(0, 0)
+        if selection := self._reference.selections.get(index):
+            return _selection_distance(output, expected, selection)
+        if output.is_floating_point():
+            return _float_distance(output.detach(), expected)
+        differing = float((output != expected).double().mean())
+        return Distance(differing, differing)
+
+    def _describe(self, index: int, distance: Distance) -> str:
+        if not math.isfinite(distance.worst):
+            picks = index in self._reference.selections
+            what = "invalid or misplaced indices" if picks else "NaN or infinity in other places"
+            return f"output {index} differs from the reference: it has {what}"
+        allowed = self._allowed[index]
+        return (
+            f"output {index} differs from the reference by {distance.worst:.2g} at worst and "
+            f"{distance.typical:.2g} typically, where rounding explains {allowed.worst:.2g} "
+            f"and {allowed.typical:.2g}"
+        )
+
+
+def _float_distance(output: Tensor, expected: Tensor) -> Distance:
+    limits = torch.finfo(output.dtype)
+    actual, expected = output.double(), expected.double()
+    # What is too large for the output's type may come out as infinity.
+    overflowed = actual.isinf() & (expected * actual.sign() >= limits.max * (1 - limits.eps))
+    same = (actual == expected) | (actual.isnan() & expected.isnan()) | overflowed
+    size = expected.abs()
+    ordinary = size < limits.max / 4  # masks hold huge values, which would hide all other errors
+    typical = torch.where(ordinary, size, 0).sum() / ordinary.sum().clamp(min=1)
+    errors = torch.where(same, 0, (actual - expected).abs() / (size + typical + limits.tiny))
+    if not bool(errors.isfinite().all()):
+        return _UNRELATED
+    return Distance(float(errors.max()), float(errors.square().mean().sqrt()))
+
+
+def _selection_distance(indices: Tensor, expected: Tensor, selection: Selection) -> Distance:
+    source, dim = selection.source, selection.dim
+    if dim is None or source.dim() == 0:
+        source, dim = source.flatten(), 0
+    shape = list(source.shape)
+    shape[dim] = -1
+    indices, expected = indices.reshape(shape), expected.reshape(shape)
+    in_range = (indices >= 0) & (indices < source.shape[dim])
+    repeated = indices.sort(dim).values.diff(dim=dim) == 0
+    if not bool(in_range.all()) or bool(repeated.any()):
+        return _UNRELATED
+    picked, best = source.gather(dim, indices), source.gather(dim, expected)
+    tied = (picked == best) | (picked.isnan() & best.isnan())
+    if selection.first_of_ties and bool((tied & (indices != expected)).any()):
+        return _UNRELATED
+    return _float_distance(picked.double(), best)

@@ -1,0 +1,38 @@
+"""Tensor memory: what a call needs at its peak, and what a call must not find there."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+
+import psutil
+import torch
+from torch import Tensor
+
+_POISON_BYTE = 0xFF  # NaN in every common float type, and -1 in every signed integer
+
+
+def free_bytes(device: str) -> int:
+    if device == "cuda":
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return torch.cuda.mem_get_info()[0] + cached
+    return int(psutil.virtual_memory().available)
+
+
+def peak_bytes(call: Callable[[], object], device: str) -> int:
+    """The most that `call` holds at once, beyond what was allocated before it."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        call()
+    assert profile.kineto_results is not None
+    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes.sort(key=lambda event: event.start_ns())
+    return max(accumulate((int(event.nbytes()) for event in changes), initial=0))
+
+
+def poison(tensors: Iterable[Tensor]) -> None:
+    """Overwrite whole storages, so that no later program can pass by leaving them as they are."""
+    for tensor in tensors:
+        tensor.untyped_storage().fill_(_POISON_BYTE)

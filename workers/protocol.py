@@ -1,0 +1,96 @@
+"""What workers run, and what they answer. They know nothing of rules or search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from tunesmith.workers.errors import Status
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Program = Callable[[Sequence["Tensor"]], Sequence["Tensor"]]
+
+# "device" leaves launch overhead out, as a CUDA graph does. On a CPU the two are the same.
+Timing = Literal["device", "wall"]
+
+
+class Candidate(Protocol):
+    """One way to compute a problem. It is pickled, so it holds plain data."""
+
+    @property
+    def key(self) -> str: ...
+
+    def build(self) -> bytes:
+        """Compile on a CPU core, and return whatever spares `load` that work."""
+
+    def load(self, artifact: bytes) -> Program:
+        """Get ready to run on this process's device. It must work with an empty artifact."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Says that an output holds indices into `source`, so that equal picks count as equal."""
+
+    source: Tensor
+    dim: int | None  # None: into the flattened tensor
+    first_of_ties: bool
+    epsilon: float  # how far rounding can move the source; 0 if it is an input
+
+
+@dataclass(frozen=True)
+class Reference:
+    outputs: Sequence[Tensor]
+    selections: Mapping[int, Selection] = field(default_factory=dict)
+
+
+class Problem(Protocol):
+    """Inputs, right answers and a baseline: what candidates compete on."""
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def timing(self) -> Timing: ...
+
+    @property
+    def baseline(self) -> Candidate: ...
+
+    @property
+    def epsilon(self) -> float:
+        """Of the coarsest floating-point arithmetic that the problem may use."""
+
+    def activate(self) -> None:
+        """Set this process up: threads, precision, determinism."""
+
+    def inputs(self, seed: int) -> list[Tensor]:
+        """New tensors, the same for the same seed. A program may write to them."""
+
+    def reference(self, inputs: Sequence[Tensor], *, exact: bool) -> Reference | None:
+        """The answer in float64 or, if not `exact`, as plain arithmetic rounds it.
+
+        With None, the baseline's outputs stand in for it.
+        """
+
+
+@dataclass(frozen=True)
+class Baseline:
+    seconds: float
+    fault: str | None  # how it disagrees with the reference, if it does
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One candidate's result. Its time and the baseline's were taken together."""
+
+    status: Status
+    reason: str | None = None
+    seconds: float | None = None
+    baseline_seconds: float | None = None
+    spread: float | None = None  # interquartile range over the median
+    build_seconds: float | None = None
+    beats_incumbent: bool = False  # this and the peaks come from a duel only
+    peak_bytes: int | None = None
+    baseline_peak_bytes: int | None = None
