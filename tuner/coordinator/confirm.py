@@ -18,6 +18,7 @@ from tunesmith.workers.protocol import Outcome
 from tunesmith.workers.race import LEAST_GAIN
 
 MEMORY_ALLOWANCE = 1.02
+_MOST_TRIED_SINGLY = 8  # each try compiles the whole graph
 _TIED = "the whole graph was no faster with it"
 
 
@@ -59,7 +60,7 @@ class _Confirmation:
 
     async def run(self, proposals: list[Proposal]) -> None:
         clock, subject = self._services.clock, self._subject
-        groups = _by_kind(proposals) if clock.seconds_left else [proposals]
+        groups = _grouped(proposals) if clock.seconds_left else [proposals]
         spare_builders = max(1, self._services.pool.builders - 1)
         hoped = [[*chain(*groups[: count + 1])] for count in range(len(groups))][:spare_builders]
         await self._seated.open([self._candidate(group) for group in hoped])
@@ -127,10 +128,11 @@ def _saving(group: Group) -> float:
     return sum(proposal.saving for proposal in group)
 
 
-def _by_kind(proposals: list[Proposal]) -> list[Group]:
-    """One rule on one operator tends to win or lose everywhere. Corrections go first, as one."""
+def _grouped(proposals: list[Proposal]) -> list[Group]:
+    """Singly if they are few, or else by rule and operator. Corrections go first, as one."""
+    singly = len(proposals) <= _MOST_TRIED_SINGLY
     groups: dict[object, Group] = defaultdict(list)
     for proposal in sorted(proposals, key=lambda proposal: -proposal.saving):
-        kind = (operator_of(proposal.site_key), proposal.variant.name)
+        kind = proposal.site_key if singly else (operator_of(proposal.site_key), proposal.variant.name)
         groups[proposal.corrects_stock or kind].append(proposal)
     return sorted(groups.values(), key=lambda group: (not group[0].corrects_stock, -_saving(group)))
