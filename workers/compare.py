@@ -79,7 +79,9 @@ class Judge:
         """Stock is far off: blame it only where plain arithmetic does much better."""
         for index in doubts:
             if not math.isfinite(min(stock[index].worst, rounded[index].worst)):
-                raise TrialError("failed", "its own precision overflows, so a check proves nothing")
+                raise TrialError(
+                    "inconclusive", "its own precision overflows, so a check proves nothing"
+                )
             fair = self._allowance(index, rounded[index])
             if stock[index].typical > MULTIPLE * fair.typical:
                 self._allowed[index] = fair
@@ -102,7 +104,9 @@ class Judge:
         total = sum(output.numel() for output in outputs)
         numbers = total - sum(int(output.isnan().sum()) for output in outputs)
         if numbers <= needed * total:
-            raise TrialError("failed", "the reference is mostly NaN or empty, so it proves nothing")
+            raise TrialError(
+                "inconclusive", "the reference is mostly NaN or empty, so it proves nothing"
+            )
 
     def _distances(self, outputs: Sequence[Tensor]) -> list[Distance]:
         return [self._distance(index, output) for index, output in enumerate(outputs)]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Status = Literal["ok", "wrong", "failed", "crashed", "timeout"]
+Status = Literal["ok", "wrong", "failed", "crashed", "timeout", "inconclusive"]
 
 _REASON_LIMIT = 600  # characters; a compiler's error can run to megabytes
 
@@ -18,6 +18,11 @@ class TrialError(Exception):
         super().__init__(status, reason)
         self.status = status
         self.reason = reason
+
+    @property
+    def is_final(self) -> bool:
+        """Any other failure of a baseline may be the machine's doing, and is worth another run."""
+        return self.status == "inconclusive"
 
     def __str__(self) -> str:
         return self.reason

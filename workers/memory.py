@@ -1,5 +1,6 @@
 """Tensor memory: what a call needs at its peak, and what a call must not find there."""
 
+import gc
 from collections.abc import Callable, Iterable
 from itertools import accumulate
 
@@ -19,11 +20,22 @@ def free_bytes(device: str) -> int:
 
 def peak_bytes(call: Callable[[], object], device: str) -> int:
     """The most that `call` holds at once, beyond what was allocated before it."""
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        call()
-        return torch.cuda.max_memory_allocated() - before
+    gc.collect()
+    gc.disable()  # or the figure would depend on when a collection happens to run
+    try:
+        return _gpu_peak_bytes(call) if device == "cuda" else _cpu_peak_bytes(call)
+    finally:
+        gc.enable()
+
+
+def _gpu_peak_bytes(call: Callable[[], object]) -> int:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return torch.cuda.max_memory_allocated() - before
+
+
+def _cpu_peak_bytes(call: Callable[[], object]) -> int:
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         call()
     assert profile.kineto_results is not None

@@ -21,6 +21,12 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize()
 
 
+def time_once(call: Call, device: str) -> float:
+    """A rough figure, launch overhead included."""
+    synchronize(device)
+    return _wall_seconds(call, 1, device)
+
+
 def sampler(call: Call, device: str, timing: Timing) -> Callable[[], float]:
     """Warm `call` up, and return a function that measures its seconds per call."""
     call()

@@ -10,11 +10,9 @@ from torch import fx
 
 from tunesmith.compiler.trace import Trace
 from tunesmith.graph import operators
-from tunesmith.graph.ir import GETITEM, INPUT, TANGENT, Graph, Node, Ref
+from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, INPUT, TANGENT, Graph, Node, Ref
 from tunesmith.graph.samples import Kept, Sample, sample_of
 from tunesmith.graph.spec import TensorSpec, plain
-
-FOLLOWS_OPAQUE = "it reads sizes or indices that only the script can compute"
 
 
 def convert(trace: Trace) -> tuple[Graph, dict[int, Sample]]:

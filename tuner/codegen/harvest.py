@@ -1,6 +1,5 @@
 """Running a graph once to find its kernels, their real arguments, and stock's launches."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,7 @@ from tunesmith.compiler import kernels, replay
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.samples import Remade, sample_of
 from tunesmith.graph.spec import TensorSpec
-from tunesmith.workers.timers import synchronize
+from tunesmith.workers.timers import time_once
 
 
 @dataclass
@@ -44,13 +43,10 @@ def harvest(problem: GraphProblem, candidate: GraphCandidate) -> list[HarvestedK
                 _problem(sources[key], args, problem),
                 kernels.launch_of(kernel),
             )
-        synchronize(problem.device)
-        started = time.perf_counter()
-        launch()
-        synchronize(problem.device)
+        seconds = time_once(launch, problem.device)
         if key in found:
             found[key].launches += 1
-            found[key].seconds += time.perf_counter() - started
+            found[key].seconds += seconds
 
     problem.activate()
     with replay.bypassing_caches():

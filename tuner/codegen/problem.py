@@ -15,8 +15,6 @@ from tunesmith.target import Target
 from tunesmith.workers.memory import poison
 from tunesmith.workers.protocol import Program, Timing
 
-_NAME = "triton_kernel"
-
 
 @dataclass(frozen=True)
 class KernelCall:
@@ -45,15 +43,14 @@ class KernelCandidate:
     @property
     def _text(self) -> str:
         source = self.call.source
-        text = source.text if self.variant == STOCK else source.pinned(self.variant.params)
-        return kernels.named(text, _NAME)
+        return source.text if self.variant == STOCK else source.pinned(self.variant.params)
 
     def build(self) -> bytes:
-        kernels.precompile(self._text, _NAME)
+        kernels.precompile(self._text)
         return b""  # the binary waits in this node's Triton cache
 
     def load(self, artifact: bytes) -> Program:
-        launch = kernels.load(self._text, _NAME, self.call.target.device)
+        launch = kernels.load(self._text, self.call.target.device)
         written = ["out_ptr" in name for name in self.call.tensors]
 
         def program(inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -1,13 +1,13 @@
 """A generated kernel's source: what identifies it, and how a launch is pinned in it."""
 
 import ast
-import copy
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tunesmith.compiler.kernels import NAME
 from tunesmith.digest import digest
 from tunesmith.space.variant import Value
 
@@ -42,11 +42,10 @@ class KernelSource:
     @cached_property
     def key(self) -> str:
         """Covers the code and its specialisation, but no name, path or device number."""
-        tree = copy.deepcopy(self._tree)
-        kernel = tree.body[self._tree.body.index(self._kernel)]
-        assert isinstance(kernel, ast.FunctionDef)
-        kernel.name, kernel.decorator_list = "kernel", []
-        functions = [ast.unparse(node) for node in tree.body if isinstance(node, ast.FunctionDef)]
+        functions = [
+            [ast.unparse(part) for part in (function.args, *function.body)]
+            for function in self._functions.values()
+        ]
         specialisation = {
             name: ast.unparse(value)
             for name, value in self._nodes("triton_meta").items()
@@ -100,13 +99,14 @@ class KernelSource:
         return "\n".join(lines)
 
     @cached_property
-    def _tree(self) -> ast.Module:
-        return ast.parse(self.text)
+    def _functions(self) -> dict[str, ast.FunctionDef]:
+        """The kernel and its helpers."""
+        nodes = ast.parse(self.text).body
+        return {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
 
-    @cached_property
+    @property
     def _kernel(self) -> ast.FunctionDef:
-        functions = [node for node in self._tree.body if isinstance(node, ast.FunctionDef)]
-        return next(node for node in functions if len(node.decorator_list) > 1)  # helpers have one
+        return self._functions[NAME]
 
     @property
     def _decorator(self) -> ast.Call:

@@ -80,7 +80,7 @@ class Compilation:
         codes = getattr(context, "traced_code", [])
         inside_torch = os.path.dirname(torch.__file__)
         theirs = [code for code in codes if not code.co_filename.startswith(inside_torch)]
-        name = (theirs or codes)[0].co_qualname if codes else "graph"
+        name = theirs[0].co_qualname if theirs else "model"
         return str(name).rpartition("<locals>.")[2].replace("torch_dynamo_resume_in_", "")
 
     @cached_property

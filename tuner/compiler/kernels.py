@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 
 SourceEditor = Callable[[str], str]
+NAME = "unnamed_kernel"  # of the function in every source that an editor sees
 
 _editor: ContextVar[SourceEditor | None] = ContextVar("kernel_editor", default=None)
 
@@ -29,23 +30,24 @@ def editing_kernels(editor: SourceEditor | None) -> Iterator[None]:
 @functools.cache
 def _wrap_code_generator() -> None:
     from torch._inductor.codegen.triton import TritonScheduling
+    from torch._inductor.utils import Placeholder
 
     define = TritonScheduling.define_kernel
 
     def define_kernel(self: Any, src_code: str, *args: Any, **kwargs: Any) -> Any:
-        editor = _editor.get()
-        return define(self, editor(src_code) if editor else src_code, *args, **kwargs)
+        if editor := _editor.get():
+            # The blank for the kernel's name is not valid Python.
+            blank, name = f"def {Placeholder.KERNEL_NAME!s}(", f"def {NAME}("
+            src_code = editor(src_code.replace(blank, name)).replace(name, blank)
+        return define(self, src_code, *args, **kwargs)
 
     TritonScheduling.define_kernel = define_kernel  # type: ignore[method-assign]
 
 
-def named(source: str, name: str) -> str:
-    """Generated source with the blanks for its name filled in."""
+def _standalone(source: str) -> str:
     from torch._inductor.utils import Placeholder
 
-    for blank in (Placeholder.DESCRIPTIVE_NAME, Placeholder.KERNEL_NAME):
-        source = source.replace(str(blank), name)
-    return source
+    return source.replace(str(Placeholder.DESCRIPTIVE_NAME), NAME)
 
 
 def largest_block(prefix: str) -> int | None:
@@ -61,26 +63,26 @@ def largest_tile() -> int:
     return int(TRITON_MAX_TENSOR_NUMEL)
 
 
-def precompile(source: str, name: str) -> Any:
+def precompile(source: str) -> Any:
     """Fill Triton's cache for the device that the source names. This needs no GPU."""
     from torch._inductor.codecache import PyCodeCache
 
-    kernel = getattr(PyCodeCache.load(source), name)
+    kernel = getattr(PyCodeCache.load(_standalone(source)), NAME)
     if not kernel.triton_interpret:
         kernel.precompile(warm_cache_only=True)
     return kernel
 
 
-def load(source: str, name: str, device: str) -> Callable[[Sequence[Any]], None]:
+def load(source: str, device: str) -> Callable[[Sequence[Any]], None]:
     """A function that launches the kernel as a compiled graph does."""
     from torch._inductor.async_compile import AsyncCompile
 
-    scope = {name: AsyncCompile().triton(name, source, device_str=device)}
+    scope = {NAME: AsyncCompile().triton(NAME, _standalone(source), device_str=device)}
     AsyncCompile().wait(scope)
 
     def launch(args: Sequence[Any]) -> None:
         stream = torch.cuda.current_stream().cuda_stream if device == "cuda" else 0
-        scope[name].run(*args, stream=stream)
+        scope[NAME].run(*args, stream=stream)
 
     return launch
 

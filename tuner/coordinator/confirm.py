@@ -42,7 +42,7 @@ async def confirm(subject: Subject, proposals: list[Proposal], services: Service
         try:
             await confirmation.run(proposals)
         except TrialError as error:
-            subject.unfinished |= error.status != "failed"
+            subject.unfinished |= not error.is_final
             _drop(subject, proposals, f"the whole graph cannot be checked: {error}")
 
 
@@ -133,6 +133,8 @@ def _grouped(proposals: list[Proposal]) -> list[Group]:
     singly = len(proposals) <= _MOST_TRIED_SINGLY
     groups: dict[object, Group] = defaultdict(list)
     for proposal in sorted(proposals, key=lambda proposal: -proposal.saving):
-        kind = proposal.site_key if singly else (operator_of(proposal.site_key), proposal.variant.name)
+        kind = (
+            proposal.site_key if singly else (operator_of(proposal.site_key), proposal.variant.name)
+        )
         groups[proposal.corrects_stock or kind].append(proposal)
     return sorted(groups.values(), key=lambda group: (not group[0].corrects_stock, -_saving(group)))

@@ -35,8 +35,7 @@ async def decide(task: Task, services: Services) -> DecisionRecord | None:
             services.record(
                 task_id, TrialRecord("screen", STOCK.to_json(), error.status, str(error))
             )
-            # A crash may be the machine's doing, so the next run tries again.
-            searched = task.space.key if error.status == "failed" else None
+            searched = task.space.key if error.is_final else None
             note = f"skipped: stock cannot be checked here: {error}"
             return journal.add_decision(
                 DecisionRecord(task_id, STOCK.to_json(), searched, note=note)

@@ -141,7 +141,7 @@ class _Job:
         try:
             return await layer(pool, subject)
         except TrialError as error:
-            subject.unfinished |= error.status != "failed"
+            subject.unfinished = True
             subject.remark(f"a worker cannot run it: {error}")
             return []
 

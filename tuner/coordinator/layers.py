@@ -42,6 +42,9 @@ async def decomposition_layer(pool: Pool, subject: Subject) -> list[Use]:
     regions = [neighbourhood(graph, tunable.nodes[0]) for tunable in subject.tunable]
     wanted = {origin for part in (whole, *regions) for origin in part.origins}
     seen: Survey = await pool.inspect(survey, graph, captured.samples, wanted, captured.target)
+    if seen.failures:
+        subject.set_graph(graph.with_opaque(seen.failures))
+        return await decomposition_layer(pool, subject)
 
     def problem(part: Part, timing: Timing) -> GraphProblem:
         samples = [seen.samples[origin] for origin in part.origins]

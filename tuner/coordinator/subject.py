@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tunesmith.capture.convert import FOLLOWS_OPAQUE
 from tunesmith.capture.workload import CapturedGraph
 from tunesmith.digest import digest
 from tunesmith.graph import operators
-from tunesmith.graph.ir import GETITEM, Graph
+from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph
 from tunesmith.graph.problem import GraphProblem
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.rules.alternatives import tunable_sites
@@ -22,17 +21,20 @@ class Subject:
         self, captured: CapturedGraph, graph: Graph, rules: Rules, stored: PlanRecord | None
     ) -> None:
         self.captured = captured
-        self.graph = graph
         self.rules = rules
-        self.tunable = tunable_sites(graph, rules)
+        self.set_graph(graph)
         self.problem: GraphProblem | None = None  # the whole graph, once it has been surveyed
-        self.sites = {site.site_key: site for site in _opaque_sites(graph)}
         self.unfinished = False
         self._searched = digest([(t.site.key, t.space.key) for t in self.tunable])
         self.plan = Plan()
         self.record = PlanRecord(captured.key, captured.name, {})
         if stored and (plan := _if_valid(stored, rules)):
-            self.plan, self.record = plan, stored
+            self.plan, self.record = plan, replace(stored, note=None)
+
+    def set_graph(self, graph: Graph) -> None:
+        self.graph = graph
+        self.tunable = tunable_sites(graph, self.rules)
+        self.sites = {site.site_key: site for site in _opaque_sites(graph)}
 
     @property
     def is_tuned(self) -> bool:

@@ -1,6 +1,6 @@
 """A graph before decomposition, free of names and paths."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from tunesmith.digest import digest
 from tunesmith.graph.spec import TensorSpec, plain
 
 INPUT, TANGENT, GETITEM = "input", "tangent", "getitem"
+FOLLOWS_OPAQUE = "it reads sizes or indices that only the script can compute"
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,10 @@ class Graph:
             if index in found:
                 found.update(self.nodes[index].operands)
         return found
+
+    def with_opaque(self, reasons: Mapping[int, str]) -> "Graph":
+        nodes = (replace(n, opaque=reasons.get(i, n.opaque)) for i, n in enumerate(self.nodes))
+        return replace(self, nodes=tuple(nodes))
 
     def part(self, members: Collection[int]) -> "Part":
         """These nodes alone. What they read becomes an input; what others read, an output."""

@@ -10,7 +10,12 @@ Operator = Any  # an OpOverload, which torch leaves untyped
 
 NAMESPACES = ("aten", "prims")
 # They fuse like pointwise operators, but lack the tag.
-_ELEMENTWISE = {"aten._to_copy.default", "aten._unsafe_view.default", "aten.copy.default"}
+_ELEMENTWISE = {
+    "aten.lift_fresh_copy.default",
+    "aten._to_copy.default",
+    "aten._unsafe_view.default",
+    "aten.copy.default",
+}
 
 
 @functools.cache

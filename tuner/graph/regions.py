@@ -73,17 +73,15 @@ def neighbourhood(graph: Graph, site: int) -> Part:
 
 def stand_in(graph: Graph) -> Part:
     """The whole graph, with what is opaque or random cut out and its results made inputs."""
-    kept = {index for index in graph.live if _is_repeatable(graph, index)}
-    cut = {index for index in graph.live - kept if not graph.nodes[index].is_input}
-    if all(_is_noise(graph.nodes[index]) for index in cut) and kept.issuperset(graph.results):
-        # Dropout and the like: the step keeps its shape, forward and backward.
-        nodes = list(graph.nodes)
-        for index, node in enumerate(nodes):
-            if not node.is_input and index not in kept and (index in cut or node.opaque):
-                nodes[index] = Node(INPUT, node.result)
+    compiled = graph.live | graph.ancestors(value for _, value in graph.gradients)
+    cut = {i for i in compiled if not (graph.nodes[i].is_input or _is_repeatable(graph, i))}
+    if all(_is_noise(graph.nodes[index]) for index in cut) and cut.isdisjoint(graph.results):
+        # Dropout at most: the step keeps its shape, with a forward and a backward.
+        nodes = [Node(INPUT, n.result) if i in cut else n for i, n in enumerate(graph.nodes)]
         if all(isinstance(node.result, TensorSpec) for node in nodes if node.is_input):
             whole = replace(graph, nodes=tuple(nodes))
             return Part(whole, tuple(whole.inputs))
+    kept = {index for index in graph.live if _is_repeatable(graph, index)}
     unread = {i for i in kept if not any(_reads(graph.nodes[user]) for user in graph.users[i])}
     return graph.part(kept - (unread - set(graph.results)))
 

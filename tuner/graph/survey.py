@@ -1,24 +1,27 @@
 """One run of a graph, an operator at a time: what flows between its nodes, and what each costs."""
 
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from tunesmith.graph.evaluate import call, evaluate
-from tunesmith.graph.ir import Graph
+from tunesmith.graph.evaluate import Values, call, evaluate
+from tunesmith.graph.ir import FOLLOWS_OPAQUE, Graph
 from tunesmith.graph.samples import Remade, Sample, make_inputs, sample_of
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.target import Target
-from tunesmith.workers.timers import synchronize
+from tunesmith.workers.errors import describe
+from tunesmith.workers.timers import time_once
+
+_UNKNOWN = object()
 
 
 @dataclass(frozen=True)
 class Survey:
     samples: dict[int, Sample]
     seconds: dict[int, float]  # uncompiled, which is good enough to rank sites
+    failures: dict[int, str]  # nodes that raise on remade values, as a Cholesky factor may
 
 
 def survey(
@@ -27,30 +30,36 @@ def survey(
     """Floats that the script never showed us, such as a custom operator's, are made up."""
     target.activate()
     torch.manual_seed(0)
-    given = [
-        index
-        for index, node in enumerate(graph.nodes)
-        if (node.is_input or node.opaque) and isinstance(node.result, TensorSpec)
-        if index in captured or node.result.dtype.is_floating_point
-    ]
-    samples = {index: captured.get(index, Remade()) for index in given}
-    tensors = make_inputs([graph.spec(index) for index in given], list(samples.values()), seed=0)
-    values = dict(zip(given, tensors, strict=True))
-    del tensors
+    samples = {index: captured.get(index, Remade()) for index in wanted}
     seconds: dict[int, float] = {}
+    failures: dict[int, str] = {}
 
-    def timed(index: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        result = call(graph, index, args, kwargs)  # the first call pays for loading kernels
-        synchronize(target.device)
-        started = time.perf_counter()
-        call(graph, index, args, kwargs)
-        synchronize(target.device)
-        seconds[index] = time.perf_counter() - started
+    def made_up(index: int) -> Any:
+        result = graph.nodes[index].result
+        if isinstance(result, TensorSpec) and (index in captured or result.dtype.is_floating_point):
+            return make_inputs([result], [captured.get(index, Remade())], seed=index)[0]
+        return _UNKNOWN
+
+    def step(index: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        node = graph.nodes[index]
+        if node.is_input or node.opaque:
+            return made_up(index)
+        if any(values[operand] is _UNKNOWN for operand in node.operands):
+            failures[index] = FOLLOWS_OPAQUE
+            return made_up(index)
+        try:
+            result = call(graph, index, args, kwargs)  # the first call pays for loading kernels
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, IndexError, ValueError) as error:
+            failures[index] = f"it fails on remade values ({describe(error)})"
+            return made_up(index)
+        seconds[index] = time_once(lambda: call(graph, index, args, kwargs), target.device)
         if index in wanted:
             samples[index] = sample_of(result)
         return result
 
-    runnable = [i for i in graph.live if not (graph.nodes[i].opaque or graph.nodes[i].is_input)]
+    values: Values = {}
     with torch.no_grad():
-        evaluate(graph, values, runnable, timed, keep=())
-    return Survey({index: samples.get(index, Remade()) for index in wanted}, seconds)
+        evaluate(graph, values, graph.live, step, keep=())
+    return Survey(samples, seconds, failures)

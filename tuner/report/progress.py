@@ -63,8 +63,11 @@ class Progress:
         ended = threading.Event()
 
         def report() -> None:
+            said = (self.stage, self.trials)
             while not ended.wait(_PLAIN_SECONDS):
-                self.say(self.line(clock.seconds_left))
+                if (self.stage, self.trials) != said:
+                    said = (self.stage, self.trials)
+                    self.say(self.line(clock.seconds_left))
 
         self.say(self.stage)
         threading.Thread(target=report, daemon=True).start()
