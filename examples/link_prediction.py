@@ -5,8 +5,10 @@ Plain PyTorch: nothing here knows of tunesmith. It was chosen because it gains: 
 """
 
 import argparse
+import json
 import statistics
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -30,7 +32,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entities", type=int, default=15_000)
     parser.add_argument("--batches", type=int, default=50)
-    parser.add_argument("--save", help="write the last answers and the time per batch to this file")
+    parser.add_argument("--save", help="write the last answers and their time to this JSON file")
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -47,7 +49,8 @@ def main():
     seconds = statistics.median(times)
     print(f"128 queries over {args.entities} entities on {device}: {seconds * 1e3:.2f} ms a batch")
     if args.save:
-        torch.save({"distances": distances, "tails": tails, "seconds": seconds}, args.save)
+        values = [*distances.flatten().tolist(), *tails.flatten().tolist()]
+        Path(args.save).write_text(json.dumps({"values": values, "seconds": seconds}))
 
 
 if __name__ == "__main__":

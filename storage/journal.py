@@ -13,6 +13,7 @@ from tunesmith.storage.records import (
     DecisionRecord,
     PlanRecord,
     SiteRecord,
+    Target,
     TaskRecord,
     TrialRecord,
 )
@@ -26,16 +27,13 @@ class Journal:
         with database.write() as connection:
             self.run_id = _insert(connection, schema.runs, workload=workload)
 
-    def add_target(self, key: str, description: Any) -> None:
-        with self.database.write() as connection:
-            _insert_if_new(connection, schema.targets, key=key, description=description)
-
-    def add_task(self, target_key: str, task: TaskRecord) -> int:
+    def add_task(self, target: Target, task: TaskRecord) -> int:
         """The task's id. Equal tasks share a row, across graphs and runs."""
         tasks = schema.tasks
         with self.database.write() as connection:
-            _insert_if_new(connection, tasks, target_key=target_key, **vars(task))
-            same = sa.select(tasks.c.id).filter_by(key=task.key, target_key=target_key)
+            _add_target(connection, target)
+            _insert_if_new(connection, tasks, target_key=target.key, **vars(task))
+            same = sa.select(tasks.c.id).filter_by(key=task.key, target_key=target.key)
             return int(connection.execute(same).scalar_one())
 
     def add_trial(self, task_id: int, trial: TrialRecord) -> int:
@@ -46,9 +44,10 @@ class Journal:
         with self.database.write() as connection:
             return replace(decision, id=self._add(connection, schema.decisions, decision))
 
-    def publish(self, target_key: str, plan: PlanRecord, sites: Sequence[SiteRecord]) -> None:
+    def publish(self, target: Target, plan: PlanRecord, sites: Sequence[SiteRecord]) -> None:
         with self.database.write() as connection:
-            plan_id = self._add(connection, schema.plans, plan, target_key=target_key)
+            _add_target(connection, target)
+            plan_id = self._add(connection, schema.plans, plan, target_key=target.key)
             if sites:
                 rows = [{"plan_id": plan_id, **asdict(site)} for site in sites]
                 connection.execute(schema.plan_sites.insert(), rows)
@@ -61,6 +60,10 @@ class Journal:
     def _add(self, connection: sa.Connection, table: sa.Table, record: Any, **more: Any) -> int:
         values = {name: value for name, value in vars(record).items() if name != "id"}
         return _insert(connection, table, run_id=self.run_id, **values, **more)
+
+
+def _add_target(connection: sa.Connection, target: Target) -> None:
+    _insert_if_new(connection, schema.targets, key=target.key, description=target.to_json())
 
 
 def _insert(connection: sa.Connection, table: sa.Table, **values: Any) -> int:

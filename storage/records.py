@@ -1,9 +1,16 @@
 """Rows as plain values. Field names are column names."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 Stage = Literal["screen", "final", "confirm"]
+
+
+class Target(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    def to_json(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)

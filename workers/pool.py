@@ -67,7 +67,10 @@ class Pool:
         builder = await self._idle_builders.get()
         try:
             builder.retire_if_old()
-            return await retrying(builder, lambda: builder.call(limit, _build, candidate))
+            built: tuple[bytes, float] = await retrying(
+                builder, lambda: builder.call(limit, _build, candidate)
+            )
+            return built
         finally:
             self._idle_builders.put_nowait(builder)
             self._building -= 1

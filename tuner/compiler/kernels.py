@@ -32,7 +32,7 @@ def _wrap_code_generator() -> None:
     from torch._inductor.codegen.triton import TritonScheduling
     from torch._inductor.utils import Placeholder
 
-    define = TritonScheduling.define_kernel
+    define: Any = TritonScheduling.define_kernel
 
     def define_kernel(self: Any, src_code: str, *args: Any, **kwargs: Any) -> Any:
         if editor := _editor.get():
@@ -66,10 +66,13 @@ def largest_tile() -> int:
 def precompile(source: str) -> Any:
     """Fill Triton's cache for the device that the source names. This needs no GPU."""
     from torch._inductor.codecache import PyCodeCache
+    from torch._inductor.runtime import triton_helpers
 
-    kernel = getattr(PyCodeCache.load(_standalone(source)), NAME)
-    if not kernel.triton_interpret:
-        kernel.precompile(warm_cache_only=True)
+    # Compiling uses no driver, but the generated module starts by asking for one.
+    with mock.patch.object(triton_helpers, "set_driver_to_gpu"):
+        kernel = getattr(PyCodeCache.load(_standalone(source)), NAME)
+        if not kernel.triton_interpret:
+            kernel.precompile(warm_cache_only=True)
     return kernel
 
 
@@ -94,7 +97,7 @@ def watching_launches(
     """Have `watch(kernel, args, launch)` make each launch."""
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-    run = CachingAutotuner.run
+    run: Any = CachingAutotuner.run
 
     def watched(kernel: Any, *args: Any, **kwargs: Any) -> None:
         watch(kernel, args, lambda: run(kernel, *args, **kwargs))

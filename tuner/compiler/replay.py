@@ -101,7 +101,7 @@ def _module(step: _Step) -> torch.fx.GraphModule:
     graph = torch.fx.Graph()
     primals = [graph.placeholder(f"input_{index}") for index in step.primals]
     results = graph.call_function(run_stored_graph, (step.graph.key, *primals))
-    proxy = torch.fx.Proxy(results)
+    proxy: Any = torch.fx.Proxy(results)
     graph.output(tuple(proxy[position].node for position in range(len(step.returned))))
     return torch.fx.GraphModule({}, graph)
 

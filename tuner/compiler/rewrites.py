@@ -16,6 +16,7 @@ from tunesmith.graph import operators
 from tunesmith.graph.site import key_of_call, operator_of
 
 Decomposition = Callable[..., Any]
+compiler_config: Any = torch.compiler.config
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class Rewrites:
             table = dict(select_decomp_table())
         for op in _operators([*self.decompositions, *self.aten_sites]):
             table[op] = self._entry(op, table.get(op))
-        tag = f"{torch.compiler.config.cache_key_tag}+tunesmith-{self.tag}"
+        tag = f"{compiler_config.cache_key_tag}+tunesmith-{self.tag}"
 
         @contextmanager
         def in_force() -> Iterator[None]:
             # Untagged, a changed plan is ignored, and our code is served to a plain compile.
-            with torch.compiler.config.patch(cache_key_tag=tag), editing_kernels(self.edit_kernel):
+            with compiler_config.patch(cache_key_tag=tag), editing_kernels(self.edit_kernel):
                 yield
 
         # Backward graphs come through here later, perhaps on another thread.
@@ -95,5 +96,5 @@ def _like(expected: torch.Tensor | None, result: Any) -> Any:
         raise TypeError(f"the rule returned {got} where the operator returns {wanted}")
     if result.stride() == expected.stride():
         return result
-    order = sorted(range(expected.dim()), key=lambda dim: -expected.stride(dim))
+    order = sorted(range(expected.dim()), key=lambda dim: -expected.stride()[dim])
     return result.permute(order).contiguous().permute([order.index(d) for d in range(len(order))])

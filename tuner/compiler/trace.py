@@ -27,7 +27,7 @@ class _Traced(Exception):
     pass
 
 
-def fake_mode() -> FakeTensorMode:
+def fake_mode() -> Any:
     return FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
 
 
@@ -43,10 +43,8 @@ def private_copy(module: GraphModule) -> GraphModule:
 def trace(module: GraphModule, inputs: Sequence[Any]) -> Trace:
     """Runs nothing, and leaves no guard or cache entry behind."""
 
-    def stop(
-        traced: GraphModule, *_: Any, num_fwd_outputs: int | None = None, **__: Any
-    ) -> NoReturn:
-        raise _Traced(traced, num_fwd_outputs)
+    def stop(*args: Any, num_fwd_outputs: int | None = None, **_: Any) -> NoReturn:
+        raise _Traced(args[0], num_fwd_outputs)
 
     mode = fake_mode()
     fakes = [

@@ -56,7 +56,7 @@ class _Confirmation:
         self._services = services
         captured = subject.captured
         task = TaskRecord(captured.key, "graph", captured.name, problem.graph.to_json())
-        self._task_id = services.journal.add_task(captured.target.key, task)
+        self._task_id = services.journal.add_task(captured.target, task)
 
     async def run(self, proposals: list[Proposal]) -> None:
         clock, subject = self._services.clock, self._subject

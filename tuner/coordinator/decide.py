@@ -1,6 +1,7 @@
 """Deciding one task: screen what the search proposes, then let the best challenge the incumbent."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ _NEAR_BEST = 1.15  # a screen is off by less than this nine times in ten
 async def decide(task: Task, services: Services) -> DecisionRecord | None:
     """The task's decision, from an earlier run if it has one. None if time ran out first."""
     journal = services.journal
-    task_id = journal.add_task(task.target.key, task.record)
+    task_id = journal.add_task(task.target, task.record)
     earlier = queries.current_decision(journal.database, task_id)
     if earlier and earlier.searched == task.space.key:
         return earlier
@@ -48,7 +49,7 @@ async def decide(task: Task, services: Services) -> DecisionRecord | None:
         return journal.add_decision(replace(decision, searched=searched))
 
 
-def _variants(records: list[DecisionRecord] | list[TrialRecord], task: Task) -> dict[Variant, int]:
+def _variants(records: Sequence[DecisionRecord | TrialRecord], task: Task) -> dict[Variant, int]:
     """The stored variants that are in the task's space, each with its last place in `records`."""
     found = {}
     for place, record in enumerate(records):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tunesmith.capture.workload import CapturedGraph
+from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph
@@ -12,6 +12,8 @@ from tunesmith.graph.problem import GraphProblem
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import Rules
+from tunesmith.storage import queries
+from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import PlanRecord, SiteRecord
 
@@ -50,7 +52,16 @@ class Subject:
     def publish(self, journal: Journal, *, last: bool) -> None:
         searched = self._searched if last and not self.unfinished else None
         record = replace(self.record, choices=self.plan.to_json(), searched=searched)
-        journal.publish(self.captured.target.key, record, list(self.sites.values()))
+        journal.publish(self.captured.target, record, list(self.sites.values()))
+
+
+def untuned_subjects(workload: Workload, database: Database) -> list[Subject]:
+    subjects = [
+        Subject(each, each.graph, workload.rules, queries.current_plan(database, *each.identity))
+        for each in workload.graphs
+        if each.graph
+    ]
+    return [subject for subject in subjects if not subject.is_tuned]
 
 
 def _if_valid(stored: PlanRecord, rules: Rules) -> Plan | None:

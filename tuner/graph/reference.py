@@ -90,7 +90,8 @@ def _each(result: Any, convert: Any) -> Any:
 
 def _restore(spec: Any, value: Any) -> Any:
     if isinstance(spec, TensorSpec):
-        return spec.holding(value) if tuple(value.shape) == spec.size else value
+        differs = TensorSpec.of(value) != spec and tuple(value.shape) == spec.size
+        return spec.holding(value) if differs else value
     if isinstance(spec, list):
         return [_restore(*pair) for pair in zip(spec, value, strict=True)]
     if isinstance(spec, dict):

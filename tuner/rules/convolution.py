@@ -45,7 +45,7 @@ def shifted_multiply_adds(
     pads = [pad for pad in reversed(padding) for _ in range(2)]
     per_channel = (groups, -1, *[1] * rank)  # several filters may read one channel
     total = widened(bias).reshape(per_channel) if bias is not None else None
-    for tap in itertools.product(*map(range, kernel)):
+    for number, tap in enumerate(itertools.product(*map(range, kernel))):
         window = [
             slice(at * gap, size + 2 * pad - (taps - 1 - at) * gap, step)
             for at, taps, size, step, pad, gap in zip(
@@ -54,7 +54,7 @@ def shifted_multiply_adds(
         ]
         # Padded anew for each tap: a shared copy would be written to memory.
         shifted = aten.constant_pad_nd(x, pads)[:, :, None, *window]
-        term = widened(shifted) * widened(weight[:, 0, *tap]).reshape(per_channel)
+        term = widened(shifted) * widened(weight.flatten(1)[:, number]).reshape(per_channel)
         total = term if total is None else total + term
     assert total is not None
     return total.flatten(1, 2).to(x.dtype)

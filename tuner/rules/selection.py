@@ -48,7 +48,7 @@ def _two_stages(
     else:  # the first stage keeps values alone, and the winning block is read again
         winner = find(tiles.amax(-1) if largest else tiles.amin(-1), -1, keepdim=True)
         place = find(_take_blocks(tiles, winner), -1)
-    found = winner * block + place
+    found: Tensor = winner * block + place
     if dim is None:
         return found.reshape([1] * x.dim() if keepdim else [])
     return found.movedim(-1, dim) if keepdim else found.squeeze(-1)

@@ -1,0 +1,37 @@
+# `make demo` and `make test` need only Python 3.11+ and a C++ compiler.
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch
+EXTRAS ?= test,lint
+BIN = $(abspath $(VENV))/bin
+
+.PHONY: install demo test test-compiler lint clean
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(TORCH) -e '.[$(EXTRAS)]'
+	touch $@
+
+demo: install
+	$(BIN)/python benchmarks/scripts.py examples/link_prediction.py
+
+test: install
+	$(BIN)/python -m pytest
+
+# Against another torch: make test-compiler VENV=.venv-2.14 TORCH="'torch==2.14.*'"
+test-compiler: install
+	$(BIN)/python -m pytest tests/compiler
+
+# mypy cannot follow the mapping of three folders into one package, so it reads an installed copy.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target build/installed .
+	cd build/installed && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p tunesmith
+
+clean:
+	rm -rf .venv* build *.egg-info .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,101 @@
+"""The way through, for each layer: make tasks, decide them, confirm each graph, publish."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Coroutine, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tunesmith.coordinator.confirm import Proposal, confirm
+from tunesmith.coordinator.decide import decide
+from tunesmith.coordinator.layers import Layer, layers_of
+from tunesmith.coordinator.services import Services
+from tunesmith.coordinator.subject import Subject
+from tunesmith.coordinator.task import Task, Use
+from tunesmith.report.units import gain
+from tunesmith.space.variant import STOCK, Variant
+from tunesmith.storage.records import DecisionRecord
+from tunesmith.workers.errors import TrialError
+
+T = TypeVar("T")
+Decisions = dict[tuple[str, str], DecisionRecord | None]  # by task identity
+
+
+async def tune_subjects(subjects: list[Subject], services: Services) -> None:
+    layers = {subject: layers_of(subject) for subject in subjects}
+    depth = max(map(len, layers.values()))
+    for level in range(depth):
+        active = [subject for subject in subjects if level < len(layers[subject])]
+        services.progress.stage = "surveying"
+        found = await _all(_uses(subject, layers[subject][level], services) for subject in active)
+        uses = dict(zip(active, found, strict=True))
+        services.clock.begin_layer(layers_left=depth - level)
+        decisions = await _decide_all(uses, services)
+        services.progress.stage = "confirming"
+        await _all(
+            _conclude(
+                subject, uses[subject], decisions, services, level + 1 == len(layers[subject])
+            )
+            for subject in active
+        )
+
+
+async def _uses(subject: Subject, layer: Layer, services: Services) -> list[Use]:
+    try:
+        if services.clock.seconds_left:
+            return await layer(services.pool, subject)
+    except TrialError as error:
+        subject.remark(f"a worker cannot run it: {error}")
+    subject.unfinished = True
+    return []
+
+
+async def _decide_all(uses: dict[Subject, list[Use]], services: Services) -> Decisions:
+    """Equal tasks merge, and those that the program spends most time in go first."""
+    tasks: dict[tuple[str, str], Task] = {}
+    seconds: dict[tuple[str, str], float] = defaultdict(float)
+    for subject, found in uses.items():
+        for use in found:
+            tasks.setdefault(use.task.identity, use.task)
+            seconds[use.task.identity] += subject.captured.calls * use.seconds
+    order = sorted(tasks, key=seconds.__getitem__, reverse=True)
+    services.progress.begin_search(len(order))
+
+    async def decide_one(task: Task) -> DecisionRecord | None:
+        decision = await decide(task, services)
+        services.progress.end_task(
+            gain(decision.stock_seconds, decision.seconds) if decision else None
+        )
+        return decision
+
+    return dict(zip(order, await _all(decide_one(tasks[key]) for key in order), strict=True))
+
+
+async def _conclude(
+    subject: Subject, uses: list[Use], decisions: Decisions, services: Services, last: bool
+) -> None:
+    proposed = [_propose(subject, use, decisions[use.task.identity]) for use in uses]
+    await confirm(subject, [proposal for proposal in proposed if proposal], services)
+    subject.publish(services.journal, last=last)
+
+
+def _propose(subject: Subject, use: Use, decision: DecisionRecord | None) -> Proposal | None:
+    """Note the decision at its site, and return it if it would change the plan."""
+    subject.unfinished |= decision is None or decision.searched is None
+    if decision is None:
+        subject.explain([use.site_key], "not reached: tune again to go on")
+        return None
+    site = subject.sites[use.site_key]
+    subject.sites[use.site_key] = replace(site, decision_id=decision.id, note=None)
+    variant = Variant.from_json(decision.variant)
+    if variant in (STOCK, subject.plan.choices.get(use.site_key)):
+        return None
+    saving = use.occurrences * ((decision.stock_seconds or 0) - (decision.seconds or 0))
+    return Proposal(use.site_key, variant, saving, decision.stock_is_wrong)
+
+
+async def _all(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like gather, but one failure cancels the rest."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(item) for item in work]
+    return [task.result() for task in tasks]
