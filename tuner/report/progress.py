@@ -42,12 +42,13 @@ class Progress:
             return self.stage
         elapsed = time.monotonic() - self._search_started
         done, waiting = self._tasks_done, self._tasks - self._tasks_done
-        left = min(elapsed * waiting / done if done and waiting else math.inf, budget_left)
+        estimate = elapsed * waiting / done if done and waiting else math.inf
+        left, how = min((estimate, "about"), (budget_left, "at most"))
         return (
             f"{self.stage}: {done}/{counted(self._tasks, 'task')}, "
             f"{counted(self.trials, 'trial')} ({self.trials / max(elapsed, 1):.2f}/s), "
             f"best gain {times(self._best_gain)}"
-            + (f", about {duration(math.ceil(left))} left" if 0 < left < math.inf else "")
+            + (f", {how} {duration(math.ceil(left))} left" if 0 < left < math.inf else "")
         )
 
     @contextmanager

@@ -84,14 +84,15 @@ def rule(
             return (a[..., None] * b[:, None]).sum(2)
     """
     names = [name for op in ops or [None] for name in _overloads(op)]
-    axes = {axis: tuple(dict.fromkeys(values)) for axis, values in (params or {}).items()}
-    for axis, values in axes.items():
-        if not values or not all(isinstance(value, Value) for value in values):
-            raise TunesmithError(f"The parameter '{axis}' needs a list of ints, bools or strings.")
+    axes = {axis: _axis(axis, values) for axis, values in (params or {}).items()}
 
     def register(function: Function) -> Function:
         if not inspect.isfunction(function) or not function.__name__.isidentifier():
             raise TunesmithError("A rule must be a function made with `def`: plans use its name.")
+        taken_by_name = inspect.signature(function).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in taken_by_name.values()):
+            for axis in axes.keys() - taken_by_name:
+                raise TunesmithError(f"The rule {function.__name__} has no parameter '{axis}'.")
         for op in names:
             known = _registry.get((op, function.__name__))
             taken = known is not None and known.function.__module__ != function.__module__
@@ -101,6 +102,13 @@ def rule(
         return function
 
     return register
+
+
+def _axis(name: str, given: Iterable[Value]) -> tuple[Value, ...]:
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    if not values or not all(isinstance(value, Value) for value in values):
+        raise TunesmithError(f"The parameter '{name}' needs a list of ints, bools or strings.")
+    return tuple(dict.fromkeys(values))
 
 
 def _overloads(op: Any) -> list[str]:

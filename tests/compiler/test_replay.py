@@ -1,0 +1,78 @@
+"""A worker's compile of a stored graph stands for the user's own."""
+
+import re
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.utils import counters
+from torch._inductor.utils import run_and_get_code
+
+from tests.support import capture, generated_code, plan_with, whole_problem
+from tunesmith.rules.registry import registered
+from tunesmith.workers.bench import Bench
+
+
+def launches(code):
+    return re.findall(r"^ +(cpp_fused|extern_kernels\.\w+)\w*\(", code, re.MULTILINE)
+
+
+def test_a_training_step_is_split_into_the_same_kernels_as_the_users():
+    def model(x, w):
+        return nn.functional.layer_norm((x @ w).relu(), (8,)) @ w.T
+
+    inputs = torch.randn(16, 4), torch.randn(4, 8, requires_grad=True)
+    _, theirs = generated_code(model, *inputs, backward=True)
+    problem = whole_problem(capture(model, *inputs))
+    _, ours = run_and_get_code(problem.baseline.build)
+    assert len(ours) == 2
+    assert launches("\n".join(ours)) == launches(theirs) != []
+
+
+def test_loading_a_build_compiles_nothing():
+    problem = whole_problem(capture(lambda x: (x @ x).cos(), torch.randn(4, 4, requires_grad=True)))
+    artifact = problem.baseline.build()
+    with torch._inductor.utils.fresh_cache():  # as on another node
+        counters.clear()
+        problem.baseline.load(artifact)
+        assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+
+
+def cached_step(cache, position, x):
+    cache[position] = x
+    position += 1
+    return cache @ x.T
+
+
+def depthwise_block():
+    return nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), nn.BatchNorm2d(4), nn.Dropout(0.3))
+
+
+def attention(q):
+    mixed = nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True)
+    return (mixed * torch.tensor(2.0) + torch.tensor([1.0, 2, 3, 4])) @ q.mT
+
+
+CASES = {
+    "updated inputs": lambda: (
+        cached_step,
+        torch.randn(8, 4),
+        torch.tensor([7]),
+        torch.randn(1, 4),
+    ),
+    "statistics and dropout": lambda: (depthwise_block(), torch.randn(2, 4, 8, 8)),
+    "attention and constants": lambda: (attention, torch.randn(2, 2, 8, 4, requires_grad=True)),
+    "sampling": lambda: (lambda x: torch.multinomial((x @ x).softmax(-1), 1), torch.randn(4, 4)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_stock_and_rewritten_steps_agree_with_the_reference(case):
+    captured = capture(*CASES[case]())
+    problem = whole_problem(captured)
+    rule = "shifted_multiply_adds" if "dropout" in case else "multiply_and_sum"
+    candidate = problem.candidate(plan_with(captured, rule), registered())
+    bench = Bench(problem, b"")
+    bench.load([(candidate, b"")])
+    assert bench.baseline().fault is None
+    assert bench.screen(candidate.key).status == "ok"

@@ -1,0 +1,225 @@
+"""The loop from tasks to plans, with real workers. Each gain that a test needs is many-fold."""
+
+import json
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+import torch
+
+import tunesmith
+from tests.support import plan_with, services_for, whole_problem
+from tunesmith.capture.call import capture_call
+from tunesmith.coordinator.confirm import Proposal, confirm
+from tunesmith.coordinator.subject import untuned_subjects
+from tunesmith.coordinator.tuning import tune_subjects
+from tunesmith.report.assemble import graph_reports
+from tunesmith.report.result import Result
+from tunesmith.rules import registry
+from tunesmith.storage.database import Database
+from tunesmith.storage.records import SiteRecord
+
+aten = torch.ops.aten
+
+
+@torch.library.custom_op("tunesmith_tests::halve", mutates_args=())
+def halve(x: torch.Tensor) -> torch.Tensor:
+    return x / 2
+
+
+halve.register_fake(torch.empty_like)
+
+
+def distances(a, b):
+    return torch.cdist(a, b, p=1)
+
+
+@pytest.fixture
+def points():
+    return torch.randn(256, 64), torch.randn(512, 64)
+
+
+@pytest.fixture
+def tune(db, pool, run):
+    def tune(workload, **more):
+        services = services_for(db, pool, **more)
+        if subjects := untuned_subjects(workload, services.journal.database):
+            run(tune_subjects(subjects, services))
+        return graph_reports(services.journal.database, workload)
+
+    return tune
+
+
+def rows(db, query):
+    with closing(sqlite3.connect(db)) as connection:
+        return connection.execute(query).fetchall()
+
+
+def screened(db):
+    return [json.loads(v) for (v,) in rows(db, "select variant from trials where stage = 'screen'")]
+
+
+def site(report, label):
+    (found,) = (each for each in report.sites if label in each.site)
+    return found
+
+
+def test_bad_rules_are_kept_with_their_reasons_and_the_good_one_wins(tune, db, points):
+    op = aten._cdist_forward
+
+    @tunesmith.rule(op)
+    def skips_columns(a, b, p, mode):
+        return (a[:, None, :8] - b[:, :8]).abs().sum(-1)
+
+    @tunesmith.rule(op)
+    def raises(a, b, p, mode):
+        raise ValueError("[bold]not today")
+
+    @tunesmith.rule(op)
+    def crashes(a, b, p, mode):
+        __import__("os").abort()
+
+    @tunesmith.rule(op)
+    def declines(a, b, p, mode):
+        return NotImplemented
+
+    (report,) = tune(capture_call(distances, points, {}))
+    (only,) = report.sites
+    assert (only.choice, report.hit) == ("broadcast_distance", True)
+    assert report.seconds < report.stock_seconds
+    assert {each.variant: each.status for each in only.rejected} == {
+        "skips_columns": "wrong",
+        "raises": "failed",
+        "crashes": "crashed",
+        "declines": "failed",
+    }
+    text = repr(Result("test", [report], "finished"))
+    assert "skips_columns rejected, wrong: output 0 differs from the reference by" in text
+    assert "ValueError: [bold]not today" in text
+
+
+def test_equal_tasks_merge_and_a_custom_operator_stops_nothing(tune, db, points):
+    def model(a, b):
+        first = distances(a, b)
+        torch._dynamo.graph_break()
+        return first, distances(halve(a), b)
+
+    plain, custom = tune(capture_call(model, points, {}))
+    assert site(plain, "cdist").choice == site(custom, "cdist").choice == "broadcast_distance"
+    assert site(custom, "halve").note == "skipped: it is a custom operator"
+    assert len(screened(db)) == 1
+
+
+def test_trials_use_the_captured_indices_and_no_values_are_stored(tune, db):
+    secret = 3_141_592_653
+
+    def model(table, ids, b):
+        return distances(table[ids - ids.max() + 299], b)
+
+    table, ids = torch.randn(300, 64), torch.randint(300, (256,)) + secret
+    table[0, 0] = 2.718281828
+    (report,) = tune(capture_call(model, [table, ids, torch.randn(512, 64)], {}))
+    assert site(report, "cdist").choice == "broadcast_distance"  # others would be out of range
+    stored = db.read_bytes()
+    for trace in (str(secret)[:6].encode(), b"2.71828", ids.numpy().tobytes()[:8]):
+        assert trace not in stored
+
+
+def test_a_tie_keeps_the_incumbent_and_finished_work_is_not_repeated(tune, db, points):
+    workload = capture_call(distances, points, {})
+    (first,) = tune(workload)
+    assert untuned_subjects(workload, Database(db)) == []
+
+    @tunesmith.rule(aten._cdist_forward)
+    def a_twin(a, b, p, mode):
+        return (a.unsqueeze(-2) - b.unsqueeze(-3)).abs().sum(-1)
+
+    (second,) = tune(replace(workload, rules=registry.registered()))
+    assert [variant["name"] for variant in screened(db)] == ["broadcast_distance", "a_twin"]
+    assert second == first
+
+
+def test_old_winners_seed_the_search_on_a_new_target_and_explain_names_the_change(tune, db, points):
+    @tunesmith.rule(aten._cdist_forward, params={"pieces": (1, 2, 4, 8, 16)})
+    def in_pieces(a, b, p, mode, pieces):
+        return (a[:, None] - b).abs().unflatten(-1, (pieces, -1)).sum((-1, -2))
+
+    workload = capture_call(distances, points, {})
+    workload = replace(
+        workload, rules={k: r for k, r in workload.rules.items() if "in_pieces" in k}
+    )
+    tune(workload)
+    with closing(sqlite3.connect(db)) as connection, connection:
+        for table, column in [("targets", "key"), ("tasks", "target_key"), ("plans", "target_key")]:
+            connection.execute(f"update {table} set {column} = 'old'")
+        connection.execute(
+            "update targets set description = json_set(description, '$.torch', '2.0')"
+        )
+        connection.execute(
+            "update decisions set variant = json_set(variant, '$.params.pieces', 16)"
+        )
+        connection.execute("delete from trials")
+    (miss,) = graph_reports(Database(db), workload)
+    assert not miss.hit
+    assert f"torch 2.0, here {torch.__version__}" in miss.note
+    tune(workload)
+    assert {"pieces": 16} in [variant["params"] for variant in screened(db)[:2]]
+
+
+def test_a_right_candidate_replaces_wrong_stock_even_if_slower(tune):
+    @tunesmith.rule(aten.relu)
+    def slow_and_right(x):
+        return torch.where(x > 0, x, x.exp().sort().values.clamp(max=0))
+
+    options = {"cpp.inject_relu_bug_TESTING_ONLY": "accuracy"}
+    (report,) = tune(capture_call(lambda x: x.relu(), [torch.randn(4096)], {"options": options}))
+    assert "stock is wrong" in report.note
+    assert report.sites[0].choice == "slow_and_right"
+    assert report.gain < 1
+
+
+def test_a_check_that_proves_nothing_publishes_nothing(tune, db, points):
+    workload = capture_call(lambda a, b: (-distances(a, b)).sqrt(), points, {})
+    (report,) = tune(workload)
+    assert report.sites[0].choice == "stock"
+    assert "proves nothing" in report.sites[0].note
+    assert untuned_subjects(workload, Database(db)) == []
+
+
+def test_a_spent_budget_leaves_the_work_for_the_next_run(tune, points):
+    workload = capture_call(distances, points, {})
+    assert "not reached" in tune(workload, budget=1e-9)[0].sites[0].note
+    assert tune(workload)[0].sites[0].choice == "broadcast_distance"
+
+
+def test_what_loses_in_the_whole_graph_is_dropped_and_the_rest_kept(db, pool, run, points):
+    @tunesmith.rule(aten._cdist_forward, params={"flaw": ("time", "memory", "value")})
+    def flawed(a, b, p, mode, flaw):
+        gaps = (a[:, None] - b).abs()
+        if flaw == "memory":
+            return gaps.sum(-1) + (a.repeat(40, 1) @ b.T)[-1] * 1e-30
+        return gaps.sort().values.sum(-1) if flaw == "time" else gaps.sum(-1) + 1
+
+    def model(a, b):
+        return [distances(a[: 256 - dropped], b) for dropped in range(4)]
+
+    workload = capture_call(model, points, {})
+    services = services_for(db, pool)
+    (subject,) = untuned_subjects(workload, services.journal.database)
+    subject.problem = whole_problem(subject.captured)
+    good = plan_with(subject.captured, "broadcast_distance").choices
+    template, *_ = plan_with(subject.captured, "flawed").choices.values()
+    bad = [replace(template, settings=(("flaw", flaw),)) for flaw in ("time", "value", "memory")]
+    # Each claims, as if from its time alone, to save a second.
+    variants = dict(zip(good, [*bad, good[list(good)[-1]]], strict=True))
+    subject.sites = {key: SiteRecord(key, "cdist", 1) for key in good}
+    run(confirm(subject, [Proposal(*choice, 1.0, False) for choice in variants.items()], services))
+    assert [variant.name for variant in subject.plan.choices.values()] == ["broadcast_distance"]
+    slow, wrong, greedy, kept = (each.note for each in subject.sites.values())
+    assert ("no faster" in slow, "differs" in wrong, "memory" in greedy, kept) == (
+        True,
+        True,
+        True,
+        None,
+    )

@@ -1,0 +1,53 @@
+import torch
+
+from tests.support import capture
+from tunesmith.graph.regions import neighbourhood, stand_in
+from tunesmith.graph.survey import survey
+from tunesmith.rules.alternatives import tunable_sites
+from tunesmith.rules.registry import registered
+
+
+def operators(graph):
+    return [node.op.split(".")[1] for node in graph.nodes if "." in node.op]
+
+
+def region(captured, label):
+    (tunable,) = (t for t in tunable_sites(captured.graph, registered()) if label in t.site.label)
+    return neighbourhood(captured.graph, tunable.nodes[0]).graph
+
+
+def test_a_site_is_timed_with_what_can_fuse_with_it_and_no_more():
+    def model(x, w, v):
+        shared = x.cos()
+        return (shared.exp() @ w).tanh().amax(-1).log(), shared @ v
+
+    captured = capture(model, torch.randn(8, 4), torch.randn(4, 3), torch.randn(4, 2))
+    assert operators(region(captured, "f32[4,3]")) == ["exp", "mm", "tanh", "amax"]
+
+
+def test_equal_regions_of_different_graphs_are_one_task():
+    x, w = torch.randn(8, 4), torch.randn(4, 3)
+    small = capture(lambda x, w: (x @ w).tanh(), x, w)
+    large = capture(lambda w, y, x: (y.sin(), (x.cumsum(0) @ w).tanh()), w, torch.randn(5), x)
+    assert region(small, "mm").key == region(large, "mm").key
+
+
+def test_dropout_becomes_an_input_and_the_step_keeps_its_backward():
+    captured = capture(
+        lambda x: torch.dropout(x @ x, 0.5, True), torch.randn(4, 4, requires_grad=True)
+    )
+    whole = stand_in(captured.graph).graph
+    assert len(whole.inputs) == len(captured.graph.inputs) + 1
+    assert whole.gradients == captured.graph.gradients != ()
+
+
+def test_an_operator_that_fails_on_remade_values_is_cut_out_alone():
+    def model(a):
+        return torch.linalg.cholesky(a) @ a
+
+    noise = torch.randn(16, 16)
+    captured = capture(model, noise @ noise.T + torch.eye(16))
+    failures = survey(captured.graph, captured.samples, (), captured.target).failures
+    graph = captured.graph.with_opaque(failures)
+    assert survey(graph, captured.samples, (), captured.target).failures == {}
+    assert "mm" in operators(stand_in(graph).graph)

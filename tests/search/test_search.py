@@ -1,0 +1,71 @@
+import math
+import random
+
+import pytest
+
+from tunesmith.search.study import Search
+from tunesmith.space.space import Branch, Space
+from tunesmith.space.variant import Variant
+
+POWERS = tuple(2**power for power in range(7))
+SPACE = Space(
+    (
+        Branch("tiled", {"x": POWERS, "y": POWERS}, lambda p: p["x"] * p["y"] <= 1024),
+        Branch("slow", {"x": POWERS}),
+        Branch("plain"),
+    )
+)
+BEST = Variant.of("tiled", {"x": 32, "y": 2})
+
+
+def bowl(variant):
+    if variant.name != "tiled":
+        return 5.0
+    return 0.5 + 0.1 * math.hypot(*(math.log2(v / BEST.params[k]) for k, v in variant.settings))
+
+
+def drive(search, measure, in_flight=1, seed=0, stop_after=math.inf):
+    """Ask ahead, and tell in a random order, as parallel workers do."""
+    asked, pending, order = [], [], random.Random(seed)
+    while len(asked) < stop_after:
+        while len(pending) < in_flight and (variant := search.ask()):
+            asked.append(variant)
+            pending.append(variant)
+        if not pending:
+            break
+        variant = pending.pop(order.randrange(len(pending)))
+        search.tell(variant, measure(variant))
+    return asked
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_point_is_given_twice_whether_pending_done_or_failed(seed):
+    luck = random.Random(seed)
+    search = Search(SPACE, {})
+    asked = drive(search, lambda v: bowl(v) if luck.random() < 0.7 else None, 8, seed)
+    assert len(asked) == len(set(asked))
+    assert all(variant in SPACE for variant in asked)
+    assert search.is_finished
+
+
+def test_it_finds_the_optimum_and_gives_a_hopeless_branch_one_try():
+    search = Search(SPACE, {})
+    asked = drive(search, bowl)
+    assert search.ranking()[0][0] == BEST
+    assert [variant.name for variant in asked].count("slow") == 1
+    assert len(asked) < len(list(SPACE)) / 2
+
+
+def test_a_study_rebuilt_from_its_trials_carries_on():
+    whole = drive(Search(SPACE, {}), bowl)
+    before = drive(Search(SPACE, {}), bowl, stop_after=5)
+    assert before + drive(Search(SPACE, {v: bowl(v) for v in before}), bowl) == whole
+
+
+def test_old_winners_are_tried_first_if_they_are_still_legal():
+    illegal = Variant.of("tiled", {"x": 64, "y": 64})
+    assert Search(SPACE, {}, seeds=[illegal, BEST]).ask() == BEST
+
+
+def test_a_branch_that_keeps_failing_is_given_up():
+    assert len(drive(Search(Space(SPACE.branches[:1]), {}), lambda _: None)) == 3

@@ -1,0 +1,40 @@
+import ipaddress
+import os
+import socket
+
+import psutil
+import pytest
+
+from tunesmith.workers.address import require_reachable
+from tunesmith.workers.errors import ClusterError
+
+
+def test_embedded_ray_listens_on_loopback_only_behind_a_token_and_probes_nothing(pool, run):
+    run(pool.inspect(os.getpid))
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [c for c in psutil.net_connections("inet") if c.pid in {p.pid for p in processes}]
+    assert any(connection.status == psutil.CONN_LISTEN for connection in sockets)
+    for end in (
+        end for connection in sockets for end in (connection.laddr, connection.raddr) if end
+    ):
+        assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
+    (server,) = (process for process in processes if process.name() == "gcs_server")
+    assert server.environ()["RAY_AUTH_MODE"] == "token"
+    assert len(server.environ()["RAY_AUTH_TOKEN"]) >= 32
+    # The process that would ask cloud metadata addresses.
+    assert not any("dashboard.py" in " ".join(process.cmdline()) for process in processes)
+
+
+@pytest.mark.parametrize(
+    "address", ["", "localhost", "127.0.0.1:port", "http://127.0.0.1:1", "u:p@127.0.0.1:1"]
+)
+def test_a_malformed_address_is_refused(address):
+    with pytest.raises(ClusterError, match="must be HOST:PORT"):
+        require_reachable(address)
+
+
+def test_an_address_where_nothing_listens_is_refused():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(ClusterError, match="Nothing answers"):
+            require_reachable(f"127.0.0.1:{unused.getsockname()[1]}")
