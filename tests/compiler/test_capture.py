@@ -4,6 +4,8 @@ from torch import nn
 
 from tests.support import capture
 from tunesmith.capture.call import capture_call
+from tunesmith.capture.recorder import Recorder
+from tunesmith.compiler import hook
 from tunesmith.graph.samples import Kept, Remade
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import registered
@@ -57,14 +59,13 @@ def test_each_side_of_a_graph_break_is_captured_also_from_warm_caches():
 def test_the_program_gets_stocks_results_and_random_numbers():
     model = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(0.5))
     x, seen = torch.randn(16, 4), []
-
-    @torch.compiler.disable(recursive=False)
-    def step():
+    for handler in (None, recorder := Recorder()):
+        hook.forget_compiled_code()
+        hook.set_handler("capture", handler)
         torch.manual_seed(1)
         seen.append((torch.compile(model)(x), torch.rand(1)))
-
-    step()
-    capture_call(torch.compile(step), [], {})
+    hook.set_handler("capture", None)
+    assert list(recorder.calls.values()) == [1]
     torch.testing.assert_close(seen[0], seen[1], rtol=0, atol=0)
     assert model[0].num_batches_tracked == 2
 

@@ -99,7 +99,7 @@ def causal_conv(x, w):
     [
         ("multiply_and_sum", torch.bmm, [(512, 4, 4), (512, 4, 4)], 1),
         ("shifted_multiply_adds", causal_conv, [(2, 64, 256), (64, 1, 4)], 1),
-        ("broadcast_distance", lambda a, b: torch.cdist(a, b).amin(-1), [(512, 3), (512, 3)], 1),
+        ("broadcast_distance", lambda a, b: torch.cdist(a, b).amin(-1), [(512, 3), (512, 3)], 2),
         ("two_stage_argmax", lambda x: x.argmax(-1), [(16, 15200)], 3),
     ],
 )
@@ -109,5 +109,7 @@ def test_rules_fuse_with_their_neighbours_and_compile_for_sm_90(
     captured = on_cuda(function, *map(torch.randn, sizes))
     sources = kernels_of(captured, plan_with(captured, rule))
     assert 1 <= len(sources) <= most_kernels
+    if rule == "broadcast_distance":  # no kernel writes out all the distances
+        assert all("r0_" in source.size_hints for source in sources)
     for source in sources:
         assert kernels.precompile(source.text).compile_results

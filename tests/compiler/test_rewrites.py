@@ -46,7 +46,7 @@ def test_the_aten_kernel_replaces_one_site_and_leaves_stock_alone(db):
 def test_a_rule_may_emit_its_own_operator_and_return_other_strides(db):
     @tunesmith.rule(aten.bmm)
     def transposed(a, b):
-        return torch.bmm(b.mT, a.mT).mT + 0 * torch.bmm(a, b)
+        return (torch.bmm(b.mT, a.mT).mT + torch.bmm(a, b)) / 2
 
     def model(a):
         return (a @ a).view(-1)

@@ -12,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from tunesmith.compiler.kernels import SourceEditor, editing_kernels
 from tunesmith.compiler.lowering import call_aten_kernels
+from tunesmith.compiler.narrowing import slice_early
 from tunesmith.graph import operators
 from tunesmith.graph.site import key_of_call, operator_of
 
@@ -50,6 +51,8 @@ class Rewrites:
         def inner_compile(graph: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
             if "get_decomp_fn" in kwargs:  # a table of closures would turn the caches off
                 kwargs["get_decomp_fn"] = select_decomp_table
+            if self.decompositions:
+                slice_early(graph)
             call_aten_kernels(graph, _operators(self.aten_sites), self.aten_sites)
             with in_force():
                 return compile_fx.compile_fx_inner(graph, *args, **kwargs)

@@ -43,7 +43,9 @@ def shifted_multiply_adds(
     rank = len(kernel)
     stride, padding, dilation = (list(v) * (rank // len(v)) for v in (stride, padding, dilation))
     pads = [pad for pad in reversed(padding) for _ in range(2)]
-    per_channel = (groups, -1, *[1] * rank)  # several filters may read one channel
+    per_channel = (-1, *[1] * rank)
+    if (filters := weight.shape[0] // groups) > 1:  # on each channel
+        x = x.unsqueeze(2).expand(-1, -1, filters, *x.shape[2:]).flatten(1, 2)
     total = widened(bias).reshape(per_channel) if bias is not None else None
     for number, tap in enumerate(itertools.product(*map(range, kernel))):
         window = [
@@ -53,8 +55,8 @@ def shifted_multiply_adds(
             )
         ]
         # Padded anew for each tap: a shared copy would be written to memory.
-        shifted = aten.constant_pad_nd(x, pads)[:, :, None, *window]
+        shifted = aten.constant_pad_nd(x, pads)[..., *window]
         term = widened(shifted) * widened(weight.flatten(1)[:, number]).reshape(per_channel)
         total = term if total is None else total + term
     assert total is not None
-    return total.flatten(1, 2).to(x.dtype)
+    return total.to(x.dtype)

@@ -1,0 +1,70 @@
+"""Moving slices ahead of the pointwise arithmetic that feeds them.
+
+Inductor stores a long expression at its full size, and then cannot fuse it with what reads a slice
+of it. That would cost a rule most of its gain in a causal convolution, which is padded and cut.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from tunesmith.graph.spec import TensorSpec
+
+_SLICE = torch.ops.aten.slice.Tensor
+
+
+def slice_early(module: GraphModule) -> None:
+    slices = module.graph.find_nodes(op="call_function", target=_SLICE)
+    pending = [node for node in reversed(slices) if _strides_are_unseen(node)]
+    while pending:
+        cut = pending.pop()
+        source: Any = cut.args[0]
+        is_static = cut.all_input_nodes == [source] and len(cut.args) > 1
+        if is_static and _is_pointwise(source) and len(source.users) == 1:
+            pending += _swap(module, source, cut)
+    module.recompile()
+
+
+def _strides_are_unseen(node: Node) -> bool:
+    return all(
+        _is_pointwise(user) or (user.target is _SLICE and _strides_are_unseen(user))
+        for user in node.users
+    )
+
+
+def _is_pointwise(node: Node) -> bool:
+    op: Any = node.target
+    tagged = torch.Tag.pointwise in getattr(op, "tags", ()) and not op._schema.is_mutable
+    values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
+    return tagged and all(map(TensorSpec.of, values))
+
+
+def _swap(module: GraphModule, source: Node, cut: Node) -> list[Node]:
+    """Replace `cut` of `source` by `source` of cut operands, and return those new cuts."""
+    dim, *bounds = cut.args[1:]
+    assert isinstance(dim, int)
+    full = source.meta["val"]
+    from_end = dim % full.dim() - full.dim()  # where broadcasting lines operands up
+
+    def call(op: Any, args: Any, kwargs: Any) -> Node:
+        node = module.graph.call_function(op, args, kwargs)
+        fake_args, fake_kwargs = map_arg((args, kwargs), lambda used: used.meta["val"])
+        with full.fake_mode:
+            node.meta = {**source.meta, "val": op(*fake_args, **fake_kwargs)}
+        node.meta.pop("tensor_meta", None)
+        return node
+
+    with module.graph.inserting_before(source):
+        cuts = {
+            operand: call(_SLICE, (operand, value.dim() + from_end, *bounds), cut.kwargs)
+            for operand in source.all_input_nodes
+            if (value := operand.meta["val"]).dim() >= -from_end
+            and value.shape[from_end] == full.shape[from_end]
+        }
+        args, kwargs = map_arg((source.args, source.kwargs), lambda used: cuts.get(used, used))
+        cut.replace_all_uses_with(call(source.target, args, kwargs))
+    module.graph.erase_node(cut)
+    module.graph.erase_node(source)
+    return list(cuts.values())
