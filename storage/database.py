@@ -21,12 +21,12 @@ class Database:
 
     def __init__(
         self,
-        where: str | os.PathLike[str] | None = None,
+        where: sa.URL | str | os.PathLike[str] | None = None,
         *,
         writable: bool = False,
         patience: float = PATIENCE,
     ) -> None:
-        self.url = location.resolve(where)
+        self.url = where if isinstance(where, sa.URL) else location.resolve(where)
         self.name = location.display(self.url)
         self._file = location.file_of(self.url)
         with self._explained():

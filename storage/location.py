@@ -19,11 +19,14 @@ def default_path() -> Path:
     return platformdirs.user_data_path("tunesmith") / "tunesmith.db"
 
 
-def resolve(location: str | os.PathLike[str] | None) -> URL:
-    """The URL for `location`, or else for TUNESMITH_DB, or else for the default file."""
+def resolve(location: str | os.PathLike[str] | None, folder: str = ".") -> URL:
+    """The URL for `location`, or else for TUNESMITH_DB, or else for the default file.
+
+    A relative path starts at `folder`.
+    """
     text = os.fspath(location or os.environ.get("TUNESMITH_DB") or default_path())
     if not _MEANT_AS_URL.match(text):
-        return _file_url(text)
+        return _file_url(text, folder)
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
@@ -36,11 +39,11 @@ def resolve(location: str | os.PathLike[str] | None) -> URL:
         raise StorageError(f"Databases of type '{url.drivername}' are not supported. {_FORMS}")
     if url.host or url.database in (None, "", ":memory:"):
         raise StorageError(f"The SQLite URL names no file. {_FORMS}")
-    return _file_url(str(url.database))
+    return _file_url(str(url.database), folder)
 
 
-def _file_url(path: str) -> URL:
-    return URL.create("sqlite", database=str(Path(path).expanduser().absolute()))
+def _file_url(path: str, folder: str) -> URL:
+    return URL.create("sqlite", database=str(Path(folder, os.path.expanduser(path)).absolute()))
 
 
 def file_of(url: URL) -> Path | None:

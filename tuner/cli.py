@@ -85,12 +85,9 @@ def run(
     script: ScriptName, arguments: Arguments = None, module: Module = False, db: Db = None
 ) -> None:
     """Run a script with the stored plans applied."""
-    program = Script(script, arguments or [], module)
-    if db is not None:
-        from tunesmith.storage import location
+    from tunesmith.storage import location
 
-        db = location.to_text(location.resolve(db))
-    program.become(db)
+    Script(script, arguments or [], module).become(location.to_text(location.resolve(db)))
 
 
 @app.command(context_settings=_OPTIONS_FIRST)

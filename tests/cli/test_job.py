@@ -14,19 +14,15 @@ import pytest
 
 from tests.support import cli, python, succeeded, write_script
 
-# The script's own rule is screened last, and its compile waits while the file `hold` exists.
+# The script's own rule leaves a job several compiles still to do after its first trial.
 SCRIPT = """
-    import os, sys, time, torch, tunesmith
+    import sys, torch, tunesmith
     from torch._dynamo.utils import counters
     from torch._inductor.utils import run_and_get_code
 
-    HOLD = os.path.join(os.path.dirname(__file__), "hold")
-
-    @tunesmith.rule(torch.ops.aten._cdist_forward, params={"attempt": (1, 2)})
-    def held(a, b, p, mode, attempt):
-        while attempt == 2 and os.path.exists(HOLD):
-            time.sleep(0.1)
-        return (a[:, None] - b).abs().sum(-1)
+    @tunesmith.rule(torch.ops.aten._cdist_forward, params={"attempt": (1, 2, 3)})
+    def own_rule(a, b, p, mode, attempt):
+        return (a[:, None] - b).abs().sum(-1) + attempt * 1e-30
 
     torch.set_num_threads(1)
     a, b = torch.randn(int(sys.argv[1]), 64), torch.randn(512, 64)
@@ -43,7 +39,7 @@ def script(tmp_path):
 
 
 def trials(db):
-    query = "select stage, json_extract(variant, '$.name') from trials order by id"
+    query = "select stage, variant from trials order by id"
     with closing(sqlite3.connect(db)) as connection, suppress(sqlite3.OperationalError):
         return connection.execute(query).fetchall()
     return []  # no tables yet
@@ -56,23 +52,18 @@ def wait_for(condition, what):
         time.sleep(0.1)
 
 
-class HeldJob:
-    """A job that has screened the good rule, and cannot finish until it is released."""
+class RunningJob:
+    """A job that has stored its first trial."""
 
     def __init__(self, script, db):
-        self._hold = script.with_name("hold")
-        self._hold.touch()
         self.process = subprocess.Popen(
             [sys.executable, "-m", "tunesmith", "tune", "--db", db, script, "256"],
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
         )
-        wait_for(lambda: ("screen", "broadcast_distance") in trials(db), "a stored trial")
+        wait_for(lambda: trials(db), "a stored trial")
         self._descendants = psutil.Process(self.process.pid).children(recursive=True)
-
-    def release(self):
-        self._hold.unlink()
 
     def assert_leaves_no_process(self):
         def is_gone(process):
@@ -85,19 +76,17 @@ class HeldJob:
 
 
 def test_a_killed_job_resumes_and_its_plan_serves_new_processes(script, db):
-    job = HeldJob(script, db)
+    job = RunningJob(script, db)
     job.process.kill()
     job.process.communicate()
     job.assert_leaves_no_process()
-    job.release()
 
     resumed = cli("tune", "--db", db, script, 256)
-    assert all(
-        word in succeeded(resumed) for word in ("broadcast_distance", "whole graph", "Finished")
-    )
+    assert all(word in succeeded(resumed) for word in ("1 site changed", "whole graph", "Finished"))
     assert "starting workers" in resumed.stderr
     finished = trials(db)
-    assert finished.count(("screen", "broadcast_distance")) == 1
+    screened = [variant for stage, variant in finished if stage == "screen"]
+    assert len(screened) == len(set(screened)) == 4
 
     again = cli("tune", "--db", db, script, 256)
     assert "Nothing to do" in succeeded(again)
@@ -109,7 +98,8 @@ def test_a_killed_job_resumes_and_its_plan_serves_new_processes(script, db):
     assert succeeded(python(script, 256)) == "stock cached\n"
 
     (hit,) = json.loads(succeeded(cli("explain", "--json", "--db", db, script, 256)))["graphs"]
-    assert (hit["hit"], hit["sites"][0]["choice"]) == (True, "broadcast_distance")
+    assert hit["hit"]
+    assert hit["sites"][0]["choice"].startswith(("broadcast_distance", "own_rule"))
     miss = succeeded(cli("explain", "--db", db, script, 255))
     assert "has not been tuned with these" in miss
     assert any("f32[255,64]" in line and "miss" in line for line in miss.splitlines())
@@ -120,9 +110,8 @@ def test_a_killed_job_resumes_and_its_plan_serves_new_processes(script, db):
 
 
 def test_ctrl_c_confirms_and_keeps_what_was_found(script, db):
-    job = HeldJob(script, db)
+    job = RunningJob(script, db)
     os.killpg(job.process.pid, signal.SIGINT)  # as a terminal does
-    job.release()
     assert "Interrupted" in job.process.communicate()[0]
     assert job.process.returncode == 130
     job.assert_leaves_no_process()

@@ -198,7 +198,7 @@ def test_what_loses_in_the_whole_graph_is_dropped_and_the_rest_kept(db, pool, ru
     def flawed(a, b, p, mode, flaw):
         gaps = (a[:, None] - b).abs()
         if flaw == "memory":
-            return gaps.sum(-1) + (a.repeat(40, 1) @ b.T)[-1] * 1e-30
+            return gaps.sum(-1) + (a.repeat(20, 1) @ b[:2].T)[-1, 0] * 1e-30
         return gaps.sort().values.sum(-1) if flaw == "time" else gaps.sum(-1) + 1
 
     def model(a, b):

@@ -113,6 +113,13 @@ print(sorted({"ray", "optuna", "pandas", "alembic", "tunesmith.workers.timers"} 
     assert succeeded(python("-c", code, db)).splitlines() == ["False False", "True False", "[]"]
 
 
+def test_a_relative_path_starts_where_enable_was_called(db, planned, a, monkeypatch):
+    monkeypatch.chdir(db.parent)
+    tunesmith.enable(db.name)
+    monkeypatch.chdir("/")
+    assert STOCK_CALL not in generated_code(model, a)[1]
+
+
 def test_a_missing_database(db, assert_stock_after_one_warning):
     assert_stock_after_one_warning(db, "Nothing is stored")
     assert not db.exists()

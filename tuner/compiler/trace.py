@@ -11,7 +11,7 @@ from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -72,5 +72,6 @@ def trace(module: GraphModule, inputs: Sequence[Any]) -> Trace:
         node: inputs[source.idx]
         for node in traced.graph.find_nodes(op="placeholder")
         if isinstance(source := node.meta.get("desc"), PlainAOTInput)
+        and not is_fake(inputs[source.idx])  # as DDP's pieces of a graph are
     }
     return Trace(traced, forward_outputs, arguments)

@@ -22,6 +22,7 @@ class Lookup:
 
     def __init__(self, location: str | os.PathLike[str] | None) -> None:
         self.location = location
+        self._folder = os.getcwd()  # the program may move before it compiles
         self._database: Database | None = None
         self._given_up = False
 
@@ -54,14 +55,15 @@ class Lookup:
         return Plan.from_json(choices).rewrites(registered())
 
     def _stored_choices(self, target_key: str, graph_key: str) -> Any:
-        from tunesmith.storage import queries
+        from tunesmith.storage import location, queries
         from tunesmith.storage.database import Database
 
         answer: Future[Any] = Future()
 
         def ask() -> None:
             try:
-                self._database = self._database or Database(self.location, patience=_PATIENCE)
+                url = location.resolve(self.location, self._folder)
+                self._database = self._database or Database(url, patience=_PATIENCE)
                 plan = queries.current_plan(self._database, target_key, graph_key)
                 answer.set_result(plan.choices if plan else {})
             except Exception as error:

@@ -34,10 +34,9 @@ class Script:
     def _command(self) -> list[str]:
         return [sys.executable, "-m" if self.is_module else "--", self.name, *self.arguments]
 
-    def become(self, database: str | None) -> NoReturn:
+    def become(self, database: str) -> NoReturn:
         """Replace this process with the script, its compiles looked up."""
-        environment = _environment(LOOKUP) | ({"TUNESMITH_DB": database} if database else {})
-        os.execve(sys.executable, self._command, environment)
+        os.execve(sys.executable, self._command, _environment(LOOKUP) | {"TUNESMITH_DB": database})
 
     def capture(self, folder: Path, patience: float, *, keep_stdout_clear: bool) -> bool:
         """Run it with its compiles recorded in `folder`. False if it was stopped early."""
