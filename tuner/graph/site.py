@@ -30,11 +30,12 @@ class Site:
         return f"{self.op}/{digest(plain(self._arguments))}"
 
     @property
+    def tensors(self) -> list[TensorSpec]:
+        return [value for value in self._arguments.values() if isinstance(value, TensorSpec)]
+
+    @property
     def label(self) -> str:
-        tensors = [
-            str(value) for value in self._arguments.values() if isinstance(value, TensorSpec)
-        ]
-        return " ".join([operators.short_name(self.op), *tensors])
+        return " ".join([operators.short_name(self.op), *map(str, self.tensors)])
 
     def example(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """The arguments, with tensors that have a size and layout but no memory."""

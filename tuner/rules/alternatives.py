@@ -37,6 +37,6 @@ def _space(site: Site, rules: Rules) -> Space:
     op = operators.resolve(site.op)
     # Out of its fused kernel, an operator that only moves or maps elements cannot gain.
     computes = not operators.is_elementwise(op) and operators.reads_values(op)
-    if computes and site.label != operators.short_name(site.op) and replaces_aten_kernel(op):
+    if computes and site.tensors and replaces_aten_kernel(op):
         branches.append(Branch(ATEN.name))
     return Space(tuple(branch for branch in branches if next(iter(branch), None)))
