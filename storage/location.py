@@ -12,7 +12,7 @@ from tunesmith.storage.errors import StorageError
 
 _FORMS = "Give a file path, sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME."
 # A mistyped URL must not become a file, least of all one with a password in its name.
-_MEANT_AS_URL = re.compile(r"[A-Za-z][\w+]+:|.*://|.*:.*@")
+_MEANT_AS_URL = re.compile(r"[A-Za-z][\w+]+:|.*://|.*:.*@|.*\b(password|dbname) ?=")
 
 
 def default_path() -> Path:
@@ -31,7 +31,7 @@ def resolve(location: str | os.PathLike[str] | None, folder: str = ".") -> URL:
         url = make_url(text)
     except (ArgumentError, ValueError):
         raise StorageError(f"The database URL cannot be read. {_FORMS}") from None
-    if url.host and "@" in url.host:
+    if url.host and "@" in f"{url.host}/{url.database}":
         raise StorageError("The database URL has an @ in its password: write it as %40.")
     if url.get_backend_name() in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")

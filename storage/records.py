@@ -31,6 +31,7 @@ class TrialRecord:
     stock_seconds: float | None = None
     spread: float | None = None
     peak_bytes: int | None = None
+    stock_peak_bytes: int | None = None
     build_seconds: float | None = None
 
 

@@ -65,6 +65,7 @@ trials = sa.Table(
     sa.Column("stock_seconds", sa.Double),
     sa.Column("spread", sa.Double),
     sa.Column("peak_bytes", sa.BigInteger),
+    sa.Column("stock_peak_bytes", sa.BigInteger),
     sa.Column("build_seconds", sa.Double),
     sa.Index("trials_by_task", "task_id"),
     sa.Index("trials_by_run", "run_id"),

@@ -13,7 +13,7 @@ from tunesmith.capture.call import capture_call
 from tunesmith.coordinator.clock import Clock
 from tunesmith.coordinator.services import Services
 from tunesmith.graph.problem import GraphProblem
-from tunesmith.graph.regions import stand_in
+from tunesmith.graph.regions import needed_samples, stand_in
 from tunesmith.graph.survey import survey
 from tunesmith.lookup.plan import Plan
 from tunesmith.report.progress import Progress
@@ -34,8 +34,9 @@ def capture(function, *inputs, **compile_arguments):
 
 def whole_problem(captured):
     part = stand_in(captured.graph)
-    seen = survey(captured.graph, captured.samples, part.origins, captured.target)
-    samples = [seen.samples[origin] for origin in part.origins]
+    needed = needed_samples(part)
+    seen = survey(captured.graph, captured.samples, set(needed.values()), captured.target)
+    samples = {index: seen.samples[origin] for index, origin in needed.items()}
     return GraphProblem(part.graph, captured.target, captured.options, samples, "wall")
 
 

@@ -77,9 +77,9 @@ def _compiler() -> str:
     if captured.graph is None:
         raise TunesmithError(f"A test graph was skipped: {captured.skipped}")
     (tunable,) = tunable_sites(captured.graph, workload.rules)
-    problem = GraphProblem(captured.graph, captured.target, captured.options, [], "wall")
+    problem = GraphProblem(captured.graph, captured.target, captured.options, {}, "wall")
     plan = Plan({tunable.site.key: next(iter(tunable.space))})
-    (product,) = problem.candidate(plan, workload.rules).load(b"")([a])
+    (product,) = problem.candidate(plan, workload.rules).load(b"").timed([a])
     torch.testing.assert_close(product, torch.bmm(a, a), atol=1e-2, rtol=1e-2)
     return f"a rule compiles and runs on {captured.target.model}"
 

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 from dataclasses import asdict, dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,17 @@ from tunesmith.digest import digest
 
 DEVICES = ("cpu", "cuda")
 _MATMUL_PRECISIONS = {"tf32": "high", "bf16": "medium"}
+# Under torch.backends. They change which library kernels stock calls, or how those round.
+_SWITCHES = {
+    "cpu": ["mkldnn.enabled"],
+    "cuda": [
+        "cudnn.enabled",
+        "cudnn.benchmark",
+        "cudnn.deterministic",
+        "cuda.matmul.allow_fp16_reduced_precision_reduction",
+        "cuda.matmul.allow_bf16_reduced_precision_reduction",
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ class Target:
     matmul_precision: str
     convolution_tf32: bool
     deterministic: bool
+    switches: str  # those of _SWITCHES that are on
 
     @classmethod
     def current(cls, device: str, index: int | None = None) -> "Target":
@@ -43,6 +56,7 @@ class Target:
             matmul_precision=_MATMUL_PRECISIONS.get(matmul, "highest"),
             convolution_tf32=cuda and backends.cudnn.conv.fp32_precision == "tf32",
             deterministic=torch.are_deterministic_algorithms_enabled(),
+            switches=" ".join(name for name in _SWITCHES[device] if attrgetter(name)(backends)),
         )
 
     @property
@@ -66,6 +80,9 @@ class Target:
         torch.set_float32_matmul_precision(self.matmul_precision)
         if self.device == "cuda":
             torch.backends.cudnn.allow_tf32 = self.convolution_tf32
+        for name in _SWITCHES[self.device]:
+            owner, _, switch = name.rpartition(".")
+            setattr(attrgetter(owner)(torch.backends), switch, name in self.switches.split())
         torch.use_deterministic_algorithms(self.deterministic, warn_only=True)
         if mismatch := Target.current(self.device).differences(self.to_json()):
             raise RuntimeError(f"this worker is not the target: it needs {'; '.join(mismatch)}")

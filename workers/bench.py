@@ -23,7 +23,7 @@ class Bench:
         self._problem = problem
         self._stock = problem.baseline.key
         self._programs = {self._stock: problem.baseline.load(artifact)}
-        self._inputs = problem.inputs(_TIMING_SEED)
+        self._inputs = problem.inputs(_TIMING_SEED, timed=True)
         outputs = self._run_for_check(self._stock)
         self._judge = Judge(
             outputs,
@@ -51,7 +51,7 @@ class Bench:
             return rejection
         race = self._race([key, self._stock])
         race.screen(0, 1)
-        return _timed(race)
+        return self._measured(key, race)
 
     def duel(self, key: str, incumbent: str) -> Outcome:
         """Is `key` right, and faster than the incumbent and a right baseline?"""
@@ -62,16 +62,11 @@ class Bench:
         race = self._race(lanes)
         won = race.beats(0, rivals, LEAST_GAIN[self._problem.device])
         # Once more, now that it has run many times: a race shows only now and then.
-        return self._check(key) or replace(
-            _timed(race),
-            beats_incumbent=won,
-            peak_bytes=self._peak_bytes(key),
-            baseline_peak_bytes=self._peak_bytes(self._stock),
-        )
+        return self._check(key) or replace(self._measured(key, race), beats_incumbent=won)
 
     def _run_for_check(self, key: str) -> Sequence[Tensor]:
         self._problem.activate()
-        outputs = self._programs[key](self._problem.inputs(_CHECK_SEED))
+        outputs = self._programs[key].checked(self._problem.inputs(_CHECK_SEED))
         timers.synchronize(self._problem.device)
         return outputs
 
@@ -82,7 +77,7 @@ class Bench:
         return Outcome("wrong", objection) if objection else None
 
     def _call(self, key: str) -> Callable[[], object]:
-        return partial(self._programs[key], self._inputs)
+        return partial(self._programs[key].timed, self._inputs)
 
     def _race(self, keys: Sequence[str]) -> Race:
         problem = self._problem
@@ -93,11 +88,15 @@ class Bench:
         held = sum(tensor.untyped_storage().nbytes() for tensor in self._inputs)
         return held + memory.peak_bytes(self._call(key), self._problem.device)
 
-
-def _timed(race: Race) -> Outcome:
-    return Outcome(
-        "ok", seconds=race.median(0), baseline_seconds=race.median(-1), spread=race.spread(0)
-    )
+    def _measured(self, key: str, race: Race) -> Outcome:
+        return Outcome(
+            "ok",
+            seconds=race.median(0),
+            baseline_seconds=race.median(-1),
+            spread=race.spread(0),
+            peak_bytes=self._peak_bytes(key),
+            baseline_peak_bytes=self._peak_bytes(self._stock),
+        )
 
 
 # The benches of this process. The pool reaches them through the three functions below.

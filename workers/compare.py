@@ -12,6 +12,7 @@ from tunesmith.workers.protocol import Reference, Selection
 
 MULTIPLE = 4.0  # of stock's own error: another order of summation stays inside it
 FLOOR_ULPS = 4.0  # at the worst element, for outputs that stock gets almost exactly
+_VACUOUS = 0.4  # a typical error that an output of all zeros would come close to
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ class Judge:
         doubts = [index for index, error in enumerate(errors) if error.typical > suspicious]
         if doubts and (rounded := reference(False)):
             self._settle(doubts, errors, self._distances(rounded.outputs))
+        # One such output is common: the gradient of a bias that a norm cancels is all noise.
+        limits = zip(self._allowed, self._stock, strict=True)
+        if all(allowed.typical > _VACUOUS for allowed, output in limits if output.numel()):
+            raise TrialError(
+                "inconclusive", "rounding swamps its results, so a check proves nothing"
+            )
 
     def objection(self, outputs: Sequence[Tensor]) -> str | None:
         """Why these outputs are wrong, or None."""

@@ -8,12 +8,15 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from tunesmith.workers.errors import ClusterError, TrialError
+from tunesmith.workers.memory import free_bytes
 from tunesmith.workers.protocol import Candidate
 from tunesmith.workers.worker import Worker
 
 UNSCALED_LIMIT = 1800.0  # seconds, for work that has no baseline to be measured against
 PROBLEMS_PER_DEVICE = 4  # enough to keep builders busy; each holds its inputs and reference
 _MOST_BUILDERS = 32  # each holds torch, about 500 MB
+_CONTEXT_BYTES = 600e6
+_CONTEXTS_SHARE = 0.25  # of the GPU's free memory
 
 T = TypeVar("T")
 
@@ -59,6 +62,13 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         for worker in self._everyone:
             worker.stop()
+
+    async def spare_gpu_memory(self) -> None:
+        """A builder that compiles a graph opens a CUDA context, so a small GPU affords few."""
+        free = await self.inspect(free_bytes, "cuda")
+        while self.builders > max(1, _CONTEXTS_SHARE * free / _CONTEXT_BYTES):
+            self._idle_builders.get_nowait().stop()
+            self.builders -= 1
 
     async def build(self, candidate: Candidate, limit: float) -> tuple[bytes, float]:
         """The artifact, and the seconds that it took."""

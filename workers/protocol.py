@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from tunesmith.workers.errors import Status
 
@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Program = Callable[[Sequence["Tensor"]], Sequence["Tensor"]]
+
+
+class Programs(NamedTuple):
+    """The same function twice, unless the candidate draws random numbers."""
+
+    timed: Program
+    checked: Program  # takes those numbers as inputs
+
 
 # "device" leaves launch overhead out, as a CUDA graph does. On a CPU the two are the same.
 Timing = Literal["device", "wall"]
@@ -26,7 +34,7 @@ class Candidate(Protocol):
     def build(self) -> bytes:
         """Compile on a CPU core, and return whatever spares `load` that work."""
 
-    def load(self, artifact: bytes) -> Program:
+    def load(self, artifact: bytes) -> Programs:
         """Get ready to run on this process's device. It must work with an empty artifact."""
 
 
@@ -65,7 +73,7 @@ class Problem(Protocol):
     def activate(self) -> None:
         """Set this process up: threads, precision, determinism."""
 
-    def inputs(self, seed: int) -> list[Tensor]:
+    def inputs(self, seed: int, *, timed: bool = False) -> list[Tensor]:
         """New tensors, the same for the same seed. A program may write to them."""
 
     def reference(self, inputs: Sequence[Tensor], *, exact: bool) -> Reference | None:
@@ -91,6 +99,6 @@ class Outcome:
     baseline_seconds: float | None = None
     spread: float | None = None  # interquartile range over the median
     build_seconds: float | None = None
-    beats_incumbent: bool = False  # this and the peaks come from a duel only
+    beats_incumbent: bool = False  # only a duel says so
     peak_bytes: int | None = None
     baseline_peak_bytes: int | None = None

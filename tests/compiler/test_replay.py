@@ -9,6 +9,7 @@ from torch._dynamo.utils import counters
 from torch._inductor.utils import run_and_get_code
 
 from tests.support import capture, generated_code, plan_with, whole_problem
+from tunesmith.compiler.replay import bypassing_caches, compile_graph
 from tunesmith.rules.registry import registered
 from tunesmith.workers.bench import Bench
 
@@ -27,6 +28,24 @@ def test_a_training_step_is_split_into_the_same_kernels_as_the_users():
     _, ours = run_and_get_code(problem.baseline.build)
     assert len(ours) == 2
     assert launches("\n".join(ours)) == launches(theirs) != []
+
+
+def test_attention_with_dropout_is_fused_as_it_is_for_the_user():
+    def model(q, k, v):
+        weights = (q @ k.transpose(-2, -1)).div(3.0).softmax(-1)
+        return nn.functional.dropout(weights, 0.4) @ v
+
+    def fusions(compile_it):
+        counters.clear()
+        with bypassing_caches():
+            compile_it()
+        return counters["inductor"]["fuse_attention"]
+
+    inputs = [torch.randn(2, 4, 8, 16, requires_grad=True) for _ in range(3)]
+    problem = whole_problem(capture(model, *inputs))
+    theirs = fusions(lambda: torch.compile(model)(*inputs))
+    ours = fusions(lambda: compile_graph(problem.graph, problem.options, problem.baseline.rewrites))
+    assert ours == theirs > 0
 
 
 def test_loading_a_build_compiles_nothing():
@@ -53,7 +72,18 @@ def attention(q):
     return (mixed * torch.tensor(2.0) + torch.tensor([1.0, 2, 3, 4])) @ q.mT
 
 
+@torch.library.custom_op("tunesmith_tests::fill", mutates_args=["out"])
+def fill(x: torch.Tensor, out: torch.Tensor) -> None:
+    out.copy_(x)
+
+
+def filled_by_a_custom_operator(x):
+    fill(x.sin(), out := torch.empty(4, 4))
+    return out @ x
+
+
 CASES = {
+    "uninitialised memory": lambda: (filled_by_a_custom_operator, torch.randn(4, 4)),
     "updated inputs": lambda: (
         cached_step,
         torch.randn(8, 4),

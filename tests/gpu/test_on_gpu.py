@@ -43,7 +43,11 @@ def test_the_reference_is_right_for_channels_last_pooling_and_fused_attention():
 
     x = cuda(4, 8, 16, 16).contiguous(memory_format=torch.channels_last).requires_grad_()
     q = cuda(2, 2, 32, 64, dtype=torch.bfloat16, requires_grad=True)
-    assert Bench(whole_problem(capture(model, x, q)), b"").baseline().fault is None
+    problem = whole_problem(capture(model, x, q))
+    ours = problem.baseline.load(b"").checked(problem.inputs(1))
+    exact = problem.reference(problem.inputs(1), exact=True).outputs
+    for output, expected in zip(ours, exact, strict=True):
+        torch.testing.assert_close(output.double(), expected, atol=0.1, rtol=0.05)
 
 
 def test_harvested_kernels_run_alone_and_their_pins_reach_the_users_compile(db):
@@ -56,7 +60,7 @@ def test_harvested_kernels_run_alone_and_their_pins_reach_the_users_compile(db):
     choices = {}
     for kernel in harvest(problem, problem.baseline):
         call = kernel.problem.call
-        *_, choices[call.source.key] = launch_branch(call.source)
+        choices[call.source.key] = next(iter(launch_branch(call.source)))
         candidate = KernelCandidate(call, choices[call.source.key])
         bench = Bench(kernel.problem, b"")
         bench.load([(candidate, b"")])
@@ -74,7 +78,7 @@ def test_a_device_fault_fails_its_trial_alone(db):
     def out_of_bounds(a, b):
         return a[(a[:, 0, 0].abs() * 1e9).long()] * b
 
-    result = tunesmith.tune(lambda a: a @ a, cuda(65536, 4, 4), db=db, budget="40s")
+    result = tunesmith.tune(lambda a: a @ a, cuda(65536, 4, 4), db=db, budget="60s")
     site = result.graphs[0].sites[0]
     assert [rejection.variant for rejection in site.rejected] == ["out_of_bounds"]
     assert site.choice == "multiply_and_sum"

@@ -1,7 +1,7 @@
 import torch
 
 from tests.support import capture
-from tunesmith.graph.regions import neighbourhood, stand_in
+from tunesmith.graph.regions import neighbourhood, stand_in, with_fixed_noise
 from tunesmith.graph.survey import survey
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import registered
@@ -32,12 +32,13 @@ def test_equal_regions_of_different_graphs_are_one_task():
     assert region(small, "mm").key == region(large, "mm").key
 
 
-def test_dropout_becomes_an_input_and_the_step_keeps_its_backward():
+def test_dropout_is_timed_as_it_is_checked_as_an_input_and_the_step_keeps_its_backward():
     captured = capture(
         lambda x: torch.dropout(x @ x, 0.5, True), torch.randn(4, 4, requires_grad=True)
     )
     whole = stand_in(captured.graph).graph
-    assert len(whole.inputs) == len(captured.graph.inputs) + 1
+    assert whole == captured.graph
+    assert len(with_fixed_noise(whole).inputs) == len(whole.inputs) + 1
     assert whole.gradients == captured.graph.gradients != ()
 
 

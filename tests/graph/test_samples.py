@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from tunesmith.graph.samples import make_inputs, sample_of
+from tunesmith.graph.samples import Remade, make_inputs, sample_of
 from tunesmith.graph.spec import TensorSpec
 
 
@@ -39,6 +39,11 @@ def test_other_tensors_keep_only_their_mean_spread_range_and_layout():
     assert not torch.equal(again, tensor)
     assert tensor.min() <= again.min() and again.max() <= tensor.max()
     assert (float(again.mean()), float(again.std())) == pytest.approx((5, 2), rel=0.03)
+
+
+def test_float8_can_be_made_up():
+    spec = TensorSpec.of(torch.empty(50, dtype=torch.float8_e4m3fn))
+    assert make_inputs([spec], [Remade()], 0)[0].float().unique().numel() > 10
 
 
 def test_a_seed_fixes_the_values():

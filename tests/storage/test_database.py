@@ -112,6 +112,8 @@ def test_any_file_name_survives_the_trip_to_another_process(tmp_path, name):
         "postgresql://127.0.0.1:1/plans?password=hunter2",
         "postgresql://user:hunter2@127.0.0.1:port/plans",
         "postgresql://user:a@hunter2@127.0.0.1:1/plans",
+        "postgresql://user:a@hunter2/b@127.0.0.1:1/plans",
+        "host=127.0.0.1 password=hunter2",
         "postgresql:/user:hunter2@127.0.0.1/plans",
         "user:hunter2@127.0.0.1/plans",
         "mysql://user:hunter2@127.0.0.1:1/plans",

@@ -93,12 +93,22 @@ def test_wrong_stock_is_named_and_sets_no_standard():
 
 
 def test_stock_is_not_blamed_for_a_sum_that_cancels():
-    assert (
-        judge(
-            torch.randn(100) * 1e-6, torch.randn(100).double() * 1e-15, torch.randn(100) * 1e-6
-        ).stock_fault
-        is None
+    sound = torch.randn(100)
+
+    def outputs(noise):
+        return [sound, torch.randn(100) * noise]
+
+    judged = Judge(
+        outputs(1e-6), lambda exact: Reference(outputs(1e-15 if exact else 1e-6)), EPSILON
     )
+    assert judged.stock_fault is None
+    assert judged.objection(outputs(1e-6)) is None
+    assert judged.objection(outputs(1e-3))
+
+
+def test_results_that_are_all_noise_prove_nothing():
+    with pytest.raises(TrialError, match="proves nothing"):
+        judge(torch.randn(100), torch.randn(100).double(), rounded=torch.randn(100))
 
 
 def test_a_reference_that_is_mostly_nan_proves_nothing():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tunesmith.workers.protocol import Reference
+from tunesmith.workers.protocol import Programs, Reference
 
 _SIZE = 4096
 _scratch = []  # what an allocator may do: hand each program the memory of the one before
@@ -36,7 +36,7 @@ class Doubler:
 
     def load(self, artifact):
         assert artifact == b"built"
-        return self._run
+        return Programs(self._run, self._run)
 
     def _run(self, inputs):
         (x,) = inputs
@@ -62,7 +62,7 @@ class Doubling:
     def activate(self):
         torch.set_num_threads(1)
 
-    def inputs(self, seed):
+    def inputs(self, seed, *, timed=False):
         return [torch.randn(_SIZE, generator=torch.Generator().manual_seed(seed))]
 
     def reference(self, inputs, *, exact):

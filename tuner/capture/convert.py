@@ -70,9 +70,6 @@ class _Converter:
             return replace(
                 node, args=[Ref(index) for index in node.operands], kwargs={}, opaque=opaque
             )
-        if name != GETITEM and operators.is_attention(op):
-            named = operators.bind(op, node.args, node.kwargs)
-            return replace(node, **_without_dropout(named, node))
         return node
 
     def _argument(self, value: Any) -> Any:
@@ -83,6 +80,8 @@ class _Converter:
     def _obstacle(self, op: Any, node: Node) -> str | None:
         if node.op != GETITEM:
             namespace = getattr(op, "namespace", None)
+            if "auto_functionalized" in node.op:
+                return "it is a custom operator"
             if namespace == "higher_order":
                 return "it is control flow, or a subgraph or kernel of the script's"
             if namespace and "c10d" in namespace:
@@ -137,11 +136,3 @@ def _thawed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_thawed(item) for item in value]
     return {name: _thawed(v) for name, v in value.items()} if isinstance(value, dict) else value
-
-
-def _without_dropout(named: dict[str, Any], node: Node) -> dict[str, Any]:
-    position = list(named).index("dropout_p")
-    return {
-        "args": [0.0 if at == position else arg for at, arg in enumerate(node.args)],
-        "kwargs": {name: 0.0 if name == "dropout_p" else v for name, v in node.kwargs.items()},
-    }

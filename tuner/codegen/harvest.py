@@ -52,9 +52,9 @@ def harvest(problem: GraphProblem, candidate: GraphCandidate) -> list[HarvestedK
     with replay.bypassing_caches():
         rewrites = replace(candidate.rewrites, edit_kernel=mark)
         program = replay.compile_graph(problem.graph, problem.options, rewrites)
-    program(problem.inputs(0))  # stock settles on its launches
+    program(problem.inputs(0, timed=True))  # stock settles on its launches
     with kernels.watching_launches(watch):
-        program(problem.inputs(0))
+        program(problem.inputs(0, timed=True))
     return list(found.values())
 
 

@@ -13,7 +13,7 @@ from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.target import Target
 from tunesmith.workers.memory import poison
-from tunesmith.workers.protocol import Program, Timing
+from tunesmith.workers.protocol import Programs, Timing
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class KernelCandidate:
         kernels.precompile(self._text)
         return b""  # the binary waits in this node's Triton cache
 
-    def load(self, artifact: bytes) -> Program:
+    def load(self, artifact: bytes) -> Programs:
         launch = kernels.load(self._text, self.call.target.device)
         written = ["out_ptr" in name for name in self.call.tensors]
 
@@ -58,7 +58,7 @@ class KernelCandidate:
             launch([next(given) if isinstance(a, TensorSpec) else a for a in self.call.arguments])
             return [tensor for tensor, is_output in zip(inputs, written, strict=True) if is_output]
 
-        return program
+        return Programs(program, program)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class KernelProblem:
     def activate(self) -> None:
         self.call.target.activate()
 
-    def inputs(self, seed: int) -> list[Tensor]:
+    def inputs(self, seed: int, *, timed: bool = False) -> list[Tensor]:
         specs = self.call.tensors
         tensors = make_inputs(list(specs.values()), self.samples, seed)
         poison(t for name, t in zip(specs, tensors, strict=True) if self.call.overwrites(name))

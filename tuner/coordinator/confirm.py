@@ -6,18 +6,17 @@ from itertools import chain
 
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
-from tunesmith.coordinator.task import trial_record
+from tunesmith.coordinator.task import excess_memory, trial_record
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.site import operator_of
 from tunesmith.lookup.plan import Plan
 from tunesmith.space.variant import Variant
-from tunesmith.storage.records import TaskRecord
+from tunesmith.storage.records import TaskRecord, TrialRecord
 from tunesmith.workers.contest import Contest, contest
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Outcome
 from tunesmith.workers.race import LEAST_GAIN
 
-MEMORY_ALLOWANCE = 1.02
 _MOST_TRIED_SINGLY = 8  # each try compiles the whole graph
 _TIED = "the whole graph was no faster with it"
 
@@ -95,12 +94,12 @@ class _Confirmation:
         """Try the plan with this group added, and keep it if there is none."""
         subject, challenger = self._subject, self._candidate(group)
         outcome = await self._seated.duel(challenger, self._candidate([]))
-        self._services.record(
-            self._task_id, trial_record("confirm", challenger.plan.to_json(), outcome)
-        )
+        trial = trial_record("confirm", challenger.plan.to_json(), outcome)
+        self._services.record(self._task_id, trial)
         if outcome.status != "ok":
+            subject.unfinished |= outcome.status != "wrong"  # it built and ran alone
             return f"in the whole graph, {outcome.reason}"
-        if not self._corrects(group) and (shortfall := _shortfall(outcome)):
+        if not self._corrects(group) and (shortfall := _shortfall(outcome, trial)):
             return shortfall
         subject.plan = challenger.plan
         subject.record = replace(
@@ -109,12 +108,10 @@ class _Confirmation:
         return None
 
 
-def _shortfall(outcome: Outcome) -> str | None:
-    assert outcome.peak_bytes is not None and outcome.baseline_peak_bytes is not None
+def _shortfall(outcome: Outcome, trial: TrialRecord) -> str | None:
     if not outcome.beats_incumbent:
         return _TIED
-    if outcome.peak_bytes > MEMORY_ALLOWANCE * outcome.baseline_peak_bytes:
-        more = outcome.peak_bytes / max(outcome.baseline_peak_bytes, 1) - 1
+    if more := excess_memory(trial):
         return f"the whole graph needed {more:.0%} more memory with it"
     return None
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tunesmith.coordinator.services import Services
-from tunesmith.coordinator.task import Task, trial_record
+from tunesmith.coordinator.task import Task, excess_memory, trial_record
 from tunesmith.search.study import Search
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage import queries
@@ -69,7 +69,10 @@ def _resumed_search(task: Task, task_id: int, services: Services) -> Search:
 
 
 def _ratio(trial: TrialRecord) -> float | None:
-    return trial.seconds / trial.stock_seconds if trial.seconds and trial.stock_seconds else None
+    if not (trial.seconds and trial.stock_seconds):
+        return None
+    # Of near equals, prefer one that the whole graph cannot drop for its memory.
+    return trial.seconds / trial.stock_seconds * (_NEAR_BEST if excess_memory(trial) else 1)
 
 
 async def _screen(
@@ -85,15 +88,17 @@ async def _screen(
         search.tell(variant, _ratio(record))
 
     running: set[asyncio.Task[None]] = set()
+    may_start = not services.clock.interrupted  # one round, now that the baseline is paid for
     async with asyncio.TaskGroup() as group:
         while True:
-            while services.clock.may_search and len(running) < services.pool.builders:
+            while may_start and len(running) < services.pool.builders:
                 if (variant := search.ask()) is None:
                     break
                 running.add(group.create_task(trial(variant)))
             if not running:
                 return search.is_finished
             _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            may_start = services.clock.may_search
 
 
 async def _final(
@@ -123,8 +128,9 @@ async def _final(
             best = best or ratio
             continue
         outcome = await seated.duel(task.candidate(variant), task.candidate(incumbent))
-        trial_id = services.record(task_id, trial_record("final", variant.to_json(), outcome))
-        if outcome.status != "ok":
+        trial = trial_record("final", variant.to_json(), outcome)
+        trial_id = services.record(task_id, trial)
+        if outcome.status != "ok" or (best and incumbent != STOCK and excess_memory(trial)):
             continue
         best = best or ratio
         if outcome.beats_incumbent or (fault and incumbent == STOCK):

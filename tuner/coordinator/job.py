@@ -81,6 +81,8 @@ async def _tune(
     for device in ("cuda", "cpu"):
         if here := [subject for subject in subjects if subject.captured.target.device == device]:
             with Pool(device, PRELOAD) as pool:
+                if device == "cuda":
+                    await pool.spare_gpu_memory()
                 await tune_subjects(here, Services(pool, journal, clock, progress))
 
 

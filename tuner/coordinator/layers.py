@@ -12,7 +12,7 @@ from tunesmith.coordinator.task import Task, Use
 from tunesmith.digest import digest
 from tunesmith.graph.ir import Part
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
-from tunesmith.graph.regions import neighbourhood, stand_in
+from tunesmith.graph.regions import needed_samples, neighbourhood, stand_in
 from tunesmith.graph.survey import Survey, survey
 from tunesmith.lookup.plan import Plan
 from tunesmith.report.result import MINOR
@@ -40,14 +40,14 @@ async def decomposition_layer(pool: Pool, subject: Subject) -> list[Use]:
     captured, graph = subject.captured, subject.graph
     whole = stand_in(graph)
     regions = [neighbourhood(graph, tunable.nodes[0]) for tunable in subject.tunable]
-    wanted = {origin for part in (whole, *regions) for origin in part.origins}
+    wanted = {origin for part in (whole, *regions) for origin in needed_samples(part).values()}
     seen: Survey = await pool.inspect(survey, graph, captured.samples, wanted, captured.target)
     if seen.failures:
         subject.set_graph(graph.with_opaque(seen.failures))
         return await decomposition_layer(pool, subject)
 
     def problem(part: Part, timing: Timing) -> GraphProblem:
-        samples = [seen.samples[origin] for origin in part.origins]
+        samples = {index: seen.samples[origin] for index, origin in needed_samples(part).items()}
         return GraphProblem(part.graph, captured.target, captured.options, samples, timing)
 
     if whole.graph.results:

@@ -9,6 +9,8 @@ from tunesmith.storage.records import Stage, TaskRecord, TrialRecord
 from tunesmith.target import Target
 from tunesmith.workers.protocol import Candidate, Outcome, Problem
 
+_MEMORY_ALLOWANCE = 0.02
+
 
 @dataclass(frozen=True)
 class Task:
@@ -43,5 +45,12 @@ def trial_record(stage: Stage, variant: object, outcome: Outcome) -> TrialRecord
         outcome.baseline_seconds,
         outcome.spread,
         outcome.peak_bytes,
+        outcome.baseline_peak_bytes,
         outcome.build_seconds,
     )
+
+
+def excess_memory(trial: TrialRecord) -> float | None:
+    """How far its peak exceeds stock's, as a fraction, if that is more than a plan may add."""
+    more = (trial.peak_bytes or 0) / (trial.stock_peak_bytes or 1) - 1
+    return more if more > _MEMORY_ALLOWANCE else None

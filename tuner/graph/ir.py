@@ -9,7 +9,7 @@ from tunesmith.digest import digest
 from tunesmith.graph.spec import TensorSpec, plain
 
 INPUT, TANGENT, GETITEM = "input", "tangent", "getitem"
-FOLLOWS_OPAQUE = "it reads sizes or indices that only the script can compute"
+FOLLOWS_OPAQUE = "it reads indices, sizes or other values that only the script can compute"
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,11 @@ class Graph:
         ]
         nodes: list[Node] = []
         moved: dict[int, int] = {}
-        origins = []
 
         def place(index: int) -> Ref:
             if index not in moved:
                 moved[index] = len(nodes)
                 nodes.append(Node(INPUT, self.nodes[index].result))
-                origins.append(index)
             return Ref(moved[index])
 
         for index in sorted(members):
@@ -138,7 +136,8 @@ class Graph:
             args, kwargs = map_refs((node.args, node.kwargs), place)
             moved[index] = len(nodes)
             nodes.append(replace(node, args=args, kwargs=kwargs))
-        return Part(Graph(tuple(nodes), tuple(moved[index] for index in outputs)), tuple(origins))
+        made = Graph(tuple(nodes), tuple(moved[index] for index in outputs))
+        return Part(made, {place: origin for origin, place in moved.items()})
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -152,7 +151,7 @@ class Graph:
 
 @dataclass(frozen=True)
 class Part:
-    """A graph made from another, and for each of its inputs the node that it was there."""
+    """A graph made from another, and for each of its nodes the one that it was there."""
 
     graph: Graph
-    origins: tuple[int, ...]
+    origins: Mapping[int, int]

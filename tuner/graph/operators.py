@@ -61,9 +61,14 @@ def is_attention(op: Operator) -> bool:
     return any(argument.name == "dropout_p" for argument in op._schema.arguments)
 
 
-def is_random(op: Operator) -> bool:
-    """Attention is not: graphs hold it with its dropout off."""
-    return torch.Tag.nondeterministic_seeded in op.tags and not is_attention(op)
+def is_uninitialised(op: Operator) -> bool:
+    return "empty" in op.overloadpacket.__name__.split("_")
+
+
+def is_unrepeatable(op: Operator) -> bool:
+    """Attention is not counted: a check switches its dropout off instead."""
+    is_random = torch.Tag.nondeterministic_seeded in op.tags and not is_attention(op)
+    return is_random or is_uninitialised(op)
 
 
 def reads_values(op: Operator) -> bool:

@@ -11,12 +11,13 @@ from tunesmith.compiler import replay
 from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.reference import reference
+from tunesmith.graph.regions import with_fixed_noise
 from tunesmith.graph.samples import Sample, make_inputs
 from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules.registry import Rules
 from tunesmith.target import Target
-from tunesmith.workers.protocol import Program, Reference, Timing
+from tunesmith.workers.protocol import Programs, Reference, Timing
 
 _TF32_EPSILON = 2.0**-10
 
@@ -39,17 +40,26 @@ class GraphCandidate:
         return Plan.from_json(self.plan.to_json()).rewrites(self.rules)
 
     def build(self) -> bytes:
-        if self.target.device == "cuda" and not torch.cuda.is_available():
-            return b""  # Inductor asks the device about itself, so the device's worker compiles
+        # Inductor asks the GPU about itself, and max-autotune times kernels on it.
+        benchmarks = any(self.options[name] for name in ("max_autotune", "max_autotune_gemm"))
+        if self.target.device == "cuda" and (benchmarks or not torch.cuda.is_available()):
+            return b""
         self.target.activate()
         with replay.collecting_artifacts() as artifacts:
-            replay.compile_graph(self.graph, self.options, self.rewrites)
+            self._compile()
         return b"".join(artifacts)
 
-    def load(self, artifact: bytes) -> Program:
+    def load(self, artifact: bytes) -> Programs:
         if artifact:
             torch.compiler.load_cache_artifacts(artifact)
-        return replay.compile_graph(self.graph, self.options, self.rewrites)
+        return self._compile()
+
+    def _compile(self) -> Programs:
+        timed = replay.compile_graph(self.graph, self.options, self.rewrites)
+        fixed = with_fixed_noise(self.graph)
+        if fixed.key == self.graph.key:
+            return Programs(timed, timed)
+        return Programs(timed, replay.compile_graph(fixed, self.options, self.rewrites))
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class GraphProblem:
     graph: Graph
     target: Target
     options: Mapping[str, Any]
-    samples: Sequence[Sample]
+    samples: Mapping[int, Sample]  # by node, for inputs and random numbers
     timing: Timing
 
     @property
@@ -74,15 +84,19 @@ class GraphProblem:
     @property
     def epsilon(self) -> float:
         results = (node.result for node in self.graph.nodes)
-        allows_tf32 = self.target.matmul_precision != "highest" or self.target.convolution_tf32
         coarsest = coarsest_epsilon(r for r in results if isinstance(r, TensorSpec))
-        return max(coarsest, _TF32_EPSILON if allows_tf32 else 0.0)
+        ops = " ".join(node.op for node in self.graph.nodes)
+        in_products = self.target.matmul_precision != "highest" and "mm." in ops
+        in_convolutions = self.target.convolution_tf32 and "convolution" in ops
+        return max(coarsest, _TF32_EPSILON if in_products or in_convolutions else 0.0)
 
     def activate(self) -> None:
         self.target.activate()
 
-    def inputs(self, seed: int) -> list[Tensor]:
-        return make_inputs([self.graph.spec(i) for i in self.graph.inputs], self.samples, seed)
+    def inputs(self, seed: int, *, timed: bool = False) -> list[Tensor]:
+        graph = self.graph if timed else with_fixed_noise(self.graph)
+        specs = [graph.spec(index) for index in graph.inputs]
+        return make_inputs(specs, [self.samples[index] for index in graph.inputs], seed)
 
     def reference(self, inputs: Sequence[Tensor], *, exact: bool) -> Reference | None:
-        return reference(self.graph, inputs, self.device, exact=exact)
+        return reference(with_fixed_noise(self.graph), inputs, self.device, exact=exact)

@@ -68,16 +68,19 @@ def _step(graph: Graph, exact: bool, index: int, args: list[Any], kwargs: dict[s
     if node.op == GETITEM:
         return call(graph, index, args, kwargs)
     convert = _widen if exact else lambda value: value
-    if node.op not in _AS_RECORDED:
+    op = operators.resolve(node.op)
+    # cuDNN's attention does not refuse float64, but reads it as half precision.
+    fused_on_gpu = operators.is_attention(op) and args[0].is_cuda
+    if node.op not in _AS_RECORDED and not fused_on_gpu:
         prepared = map_aggregate((args, kwargs), convert)
-        if not operators.resolve(node.op).is_view:
+        if not op.is_view:
             prepared = map_aggregate(prepared, _contiguous)
         try:
             return _each(call(graph, index, *prepared), convert)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:
-            pass  # fused attention and the like have no such kernel, and run as recorded
+            pass  # it has no kernel for this type or layout, and runs as recorded
     specs = map_refs((node.args, node.kwargs), graph.spec)
     return _each(call(graph, index, *_restore(specs, [args, kwargs])), convert)
 

@@ -24,7 +24,7 @@ def _is_repeatable(graph: Graph, index: int) -> bool:
         return False
     if node.op == GETITEM:
         return _is_repeatable(graph, node.operands[0])
-    return not operators.is_random(operators.resolve(node.op))
+    return not operators.is_unrepeatable(operators.resolve(node.op))
 
 
 def _with_items(graph: Graph, index: int) -> list[int]:
@@ -72,27 +72,46 @@ def neighbourhood(graph: Graph, site: int) -> Part:
 
 
 def stand_in(graph: Graph) -> Part:
-    """The whole graph, with what is opaque or random cut out and its results made inputs."""
+    """The whole graph, with what is opaque or sampled cut out and its results made inputs."""
     compiled = graph.live | graph.ancestors(value for _, value in graph.gradients)
-    cut = {i for i in compiled if not (graph.nodes[i].is_input or _is_repeatable(graph, i))}
-    if all(_is_noise(graph.nodes[index]) for index in cut) and cut.isdisjoint(graph.results):
-        # Dropout at most: the step keeps its shape, with a forward and a backward.
-        nodes = [Node(INPUT, n.result) if i in cut else n for i, n in enumerate(graph.nodes)]
-        if all(isinstance(node.result, TensorSpec) for node in nodes if node.is_input):
-            whole = replace(graph, nodes=tuple(nodes))
-            return Part(whole, tuple(whole.inputs))
-    kept = {index for index in graph.live if _is_repeatable(graph, index)}
-    unread = {i for i in kept if not any(_reads(graph.nodes[user]) for user in graph.users[i])}
-    return graph.part(kept - (unread - set(graph.results)))
+    kept = {i for i in compiled if _is_repeatable(graph, i) or _is_noise(graph.nodes[i])}
+    inputs = [graph.nodes[index] for index in graph.inputs]
+    if compiled.issubset([*kept, *graph.inputs]) and all(node.result for node in inputs):
+        return Part(graph, {index: index for index in range(len(graph.nodes))})
+    return graph.part(kept & graph.live)
 
 
-def _reads(node: Node) -> bool:
-    return bool(node.opaque) or node.op == GETITEM or not _is_noise(node)
+def with_fixed_noise(graph: Graph) -> Graph:
+    """For checks: random and uninitialised tensors become inputs, and attention drops nothing."""
+
+    def fixed(node: Node) -> Node:
+        if _is_noise(node):
+            return Node(INPUT, node.result)
+        if (op := _operator(node)) and operators.is_attention(op):
+            position = list(operators.bind(op, node.args, node.kwargs)).index("dropout_p")
+            args = [0.0 if at == position else arg for at, arg in enumerate(node.args)]
+            kwargs = {name: 0.0 if name == "dropout_p" else v for name, v in node.kwargs.items()}
+            return replace(node, args=args, kwargs=kwargs)
+        return node
+
+    needed = replace(graph, nodes=tuple(map(fixed, graph.nodes))).live
+    return replace(
+        graph, nodes=tuple(fixed(n) if i in needed else n for i, n in enumerate(graph.nodes))
+    )
+
+
+def _operator(node: Node) -> operators.Operator:
+    is_call = not (node.is_input or node.opaque or node.op == GETITEM)
+    return operators.resolve(node.op) if is_call else None
 
 
 def _is_noise(node: Node) -> bool:
-    """A random operator whose result owes nothing to the values of its operands."""
-    if node.opaque or node.op == GETITEM:
-        return False
-    op = operators.resolve(node.op)
-    return operators.is_random(op) and not (node.operands and operators.reads_values(op))
+    """Random or uninitialised, and owing nothing to the values of its operands."""
+    op = _operator(node)
+    varies = op and operators.is_unrepeatable(op) and isinstance(node.result, TensorSpec)
+    return bool(varies) and not (node.operands and operators.reads_values(op))
+
+
+def needed_samples(part: Part) -> dict[int, int]:
+    """The nodes that a worker must be given values for, each with its origin."""
+    return {index: part.origins[index] for index in with_fixed_noise(part.graph).inputs}

@@ -30,7 +30,7 @@ class Remade:
     high: float = 4.0
 
     def make(self, spec: TensorSpec, generator: torch.Generator) -> Tensor:
-        wide = torch.promote_types(spec.dtype, torch.float32)
+        wide = torch.float64 if spec.dtype == torch.float64 else torch.float32
         storage = torch.randn(spec.span, dtype=wide, device=generator.device, generator=generator)
         storage.mul_(self.spread).add_(self.mean)
         # Reflected at the ends: clamping alone would pile up ties there.

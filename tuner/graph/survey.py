@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from tunesmith.graph import operators
 from tunesmith.graph.evaluate import Values, call, evaluate
-from tunesmith.graph.ir import FOLLOWS_OPAQUE, Graph
+from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph
 from tunesmith.graph.samples import Remade, Sample, make_inputs, sample_of
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.target import Target
@@ -55,6 +56,8 @@ def survey(
             failures[index] = f"it fails on remade values ({describe(error)})"
             return made_up(index)
         seconds[index] = time_once(lambda: call(graph, index, args, kwargs), target.device)
+        if node.op != GETITEM and operators.is_uninitialised(operators.resolve(node.op)):
+            result.zero_()
         if index in wanted:
             samples[index] = sample_of(result)
         return result

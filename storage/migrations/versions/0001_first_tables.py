@@ -55,6 +55,7 @@ def upgrade() -> None:
             "reason": sa.Text,
             "spread": sa.Double,
             "peak_bytes": sa.BigInteger,
+            "stock_peak_bytes": sa.BigInteger,
             "build_seconds": sa.Double,
         },
     )
