@@ -31,6 +31,7 @@ def version(tmp_path, text):
 def test_a_version_follows_code_helpers_and_constants_but_not_comments(tmp_path):
     original = version(tmp_path, RULE)
     assert version(tmp_path, "\n\n" + RULE.replace(".sum(2)", ".sum( 2 )  # why")) == original
+    assert version(tmp_path, RULE + "sum = 'a global named like a method'") == original
     edits = [("sum(2)", "sum(-2)"), ("mul.Tensor", "add.Tensor"), ("SCALE = 1", "SCALE = 2")]
     assert original not in {version(tmp_path, RULE.replace(*edit)) for edit in edits}
 

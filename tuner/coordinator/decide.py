@@ -23,30 +23,101 @@ async def decide(task: Task, services: Services) -> DecisionRecord | None:
     journal = services.journal
     task_id = journal.add_task(task.target, task.record)
     earlier = queries.current_decision(journal.database, task_id)
-    if earlier and earlier.searched == task.space.key:
+    incumbent = earlier if earlier and _variants([earlier], task) else None
+    is_valid = incumbent or (earlier and earlier.variant == STOCK.to_json())
+    if earlier and is_valid and earlier.searched == task.space.key:
         return earlier
-    if earlier and not _variants([earlier], task):
-        earlier = None
     async with contest(services.pool, task.problem) as seated:
         if not services.clock.may_search:
-            return earlier
+            return incumbent
+        return journal.add_decision(await _Deciding(task, task_id, seated, services).run(incumbent))
+
+
+class _Deciding:
+    def __init__(self, task: Task, task_id: int, seated: Contest, services: Services) -> None:
+        self._task = task
+        self._task_id = task_id
+        self._seated = seated
+        self._services = services
+        database = services.journal.database
+        trials = queries.trials_of(database, task_id)
+        history = {variant: _ratio(trials[at]) for variant, at in _variants(trials, task).items()}
+        # What won on other devices and versions is likely to be good here.
+        winners = _variants(queries.decisions_on_any_target(database, task.record.key), task)
+        self._search = Search(task.space, history, list(winners))
+
+    async def run(self, incumbent: DecisionRecord | None) -> DecisionRecord:
+        space_key = self._task.space.key
         try:
-            await seated.open()
+            await self._seated.open()
         except TrialError as error:
-            services.record(
-                task_id, TrialRecord("screen", STOCK.to_json(), error.status, str(error))
-            )
-            searched = task.space.key if error.is_final else None
+            failure = TrialRecord("screen", STOCK.to_json(), error.status, error.reason)
+            self._services.record(self._task_id, failure)
             note = f"skipped: stock cannot be checked here: {error}"
-            return journal.add_decision(
-                DecisionRecord(task_id, STOCK.to_json(), searched, note=note)
-            )
-        search = _resumed_search(task, task_id, services)
-        searched = (
-            task.space.key if await _screen(task, task_id, search, seated, services) else None
+            searched = space_key if error.is_final else None
+            return DecisionRecord(self._task_id, STOCK.to_json(), searched, note=note)
+        await self._screen_all()
+        decision = await self._challenge(incumbent or self._for_stock())
+        return replace(decision, searched=space_key if self._search.is_finished else None)
+
+    def _for_stock(self) -> DecisionRecord:
+        baseline = self._seated.baseline
+        return DecisionRecord(
+            self._task_id,
+            STOCK.to_json(),
+            seconds=baseline.seconds,
+            stock_seconds=baseline.seconds,
+            stock_is_wrong=bool(baseline.fault),
+            note=baseline.fault and f"stock is wrong: {baseline.fault}",
         )
-        decision = await _final(task, task_id, search, earlier, seated, services)
-        return journal.add_decision(replace(decision, searched=searched))
+
+    async def _screen_all(self) -> None:
+        clock = self._services.clock
+        running: set[asyncio.Task[None]] = set()
+        may_start = not clock.interrupted  # one round, now that the baseline is paid for
+        async with asyncio.TaskGroup() as group:
+            while True:
+                while may_start and len(running) < self._services.pool.builders:
+                    if (variant := self._search.ask()) is None:
+                        break
+                    running.add(group.create_task(self._screen(variant)))
+                if not running:
+                    return
+                _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                may_start = clock.may_search
+
+    async def _screen(self, variant: Variant) -> None:
+        outcome = await self._seated.screen(self._task.candidate(variant))
+        trial = trial_record("screen", variant.to_json(), outcome)
+        self._services.record(self._task_id, trial)
+        self._search.tell(variant, _ratio(trial))
+
+    async def _challenge(self, decision: DecisionRecord) -> DecisionRecord:
+        fault, candidate = self._seated.baseline.fault, self._task.candidate
+        best = None  # of the finalists that have passed their check
+        for variant, ratio in self._search.ranking()[:_FINALISTS]:
+            incumbent = Variant.from_json(decision.variant)
+            hopeless = ratio > _NEAR_BEST * (best or ratio) or (ratio > _NEAR_BEST and not fault)
+            if hopeless or (best and not self._services.clock.seconds_left):
+                break
+            if variant == incumbent:
+                best = best or ratio
+                continue
+            outcome = await self._seated.duel(candidate(variant), candidate(incumbent))
+            trial = trial_record("final", variant.to_json(), outcome)
+            trial_id = self._services.record(self._task_id, trial)
+            if outcome.status != "ok" or (best and incumbent != STOCK and excess_memory(trial)):
+                continue
+            best = best or ratio
+            if outcome.beats_incumbent or (fault and incumbent == STOCK):
+                decision = replace(
+                    decision,
+                    variant=trial.variant,
+                    trial_id=trial_id,
+                    seconds=trial.seconds,
+                    stock_seconds=trial.stock_seconds,
+                )
+        return decision
 
 
 def _variants(records: Sequence[DecisionRecord | TrialRecord], task: Task) -> dict[Variant, int]:
@@ -59,86 +130,8 @@ def _variants(records: Sequence[DecisionRecord | TrialRecord], task: Task) -> di
     return found
 
 
-def _resumed_search(task: Task, task_id: int, services: Services) -> Search:
-    database = services.journal.database
-    trials = queries.trials_of(database, task_id)
-    history = {variant: _ratio(trials[at]) for variant, at in _variants(trials, task).items()}
-    # What won on other devices and versions is likely to be good here.
-    winners = _variants(queries.decisions_on_any_target(database, task.record.key), task)
-    return Search(task.space, history, list(winners))
-
-
 def _ratio(trial: TrialRecord) -> float | None:
     if not (trial.seconds and trial.stock_seconds):
         return None
     # Of near equals, prefer one that the whole graph cannot drop for its memory.
     return trial.seconds / trial.stock_seconds * (_NEAR_BEST if excess_memory(trial) else 1)
-
-
-async def _screen(
-    task: Task, task_id: int, search: Search, seated: Contest, services: Services
-) -> bool:
-    """Whether the search came to its own end."""
-
-    async def trial(variant: Variant) -> None:
-        record = trial_record(
-            "screen", variant.to_json(), await seated.screen(task.candidate(variant))
-        )
-        services.record(task_id, record)
-        search.tell(variant, _ratio(record))
-
-    running: set[asyncio.Task[None]] = set()
-    may_start = not services.clock.interrupted  # one round, now that the baseline is paid for
-    async with asyncio.TaskGroup() as group:
-        while True:
-            while may_start and len(running) < services.pool.builders:
-                if (variant := search.ask()) is None:
-                    break
-                running.add(group.create_task(trial(variant)))
-            if not running:
-                return search.is_finished
-            _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            may_start = services.clock.may_search
-
-
-async def _final(
-    task: Task,
-    task_id: int,
-    search: Search,
-    earlier: DecisionRecord | None,
-    seated: Contest,
-    services: Services,
-) -> DecisionRecord:
-    fault, stock_seconds = seated.baseline.fault, seated.baseline.seconds
-    decision = earlier or DecisionRecord(
-        task_id,
-        STOCK.to_json(),
-        seconds=stock_seconds,
-        stock_seconds=stock_seconds,
-        stock_is_wrong=bool(fault),
-        note=fault and f"stock is wrong: {fault}",
-    )
-    best = None  # of the finalists that have passed their check
-    for variant, ratio in search.ranking()[:_FINALISTS]:
-        incumbent = Variant.from_json(decision.variant)
-        hopeless = ratio > _NEAR_BEST * (best or ratio) or (ratio > _NEAR_BEST and not fault)
-        if hopeless or (best and not services.clock.seconds_left):
-            break
-        if variant == incumbent:
-            best = best or ratio
-            continue
-        outcome = await seated.duel(task.candidate(variant), task.candidate(incumbent))
-        trial = trial_record("final", variant.to_json(), outcome)
-        trial_id = services.record(task_id, trial)
-        if outcome.status != "ok" or (best and incumbent != STOCK and excess_memory(trial)):
-            continue
-        best = best or ratio
-        if outcome.beats_incumbent or (fault and incumbent == STOCK):
-            decision = replace(
-                decision,
-                variant=variant.to_json(),
-                trial_id=trial_id,
-                seconds=outcome.seconds,
-                stock_seconds=outcome.baseline_seconds,
-            )
-    return decision

@@ -49,7 +49,8 @@ class GraphReport:
 
     @property
     def gain(self) -> float | None:
-        return gain(self.stock_seconds, self.seconds)
+        """A plan that changes nothing is stock, and is not timed."""
+        return gain(self.stock_seconds, self.seconds) or (1.0 if self.hit else None)
 
 
 @dataclass(frozen=True, repr=False)

@@ -72,7 +72,7 @@ def _graph_view(graph: GraphReport, explaining: bool) -> Iterator[RenderableType
         measured = [duration(graph.stock_seconds), duration(graph.seconds), times(graph.gain)]
         changed = counted(sum(site.choice != "stock" for site in graph.sites), "site")
         rows.append(
-            ["whole graph", "", "", *measured, f"{changed} changed" if graph.gain else "stock"]
+            ["whole graph", "", "", *measured, f"{changed} changed" if graph.seconds else "stock"]
         )
     if rows:
         shown = [at for at, name in enumerate(headers) if explaining or name != "lookup"]

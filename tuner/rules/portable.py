@@ -1,6 +1,7 @@
 """A rule's code across processes: its identity, and its trip from a script to the workers."""
 
 import ast
+import dis
 import inspect
 import io
 import operator
@@ -44,7 +45,8 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _reads(function: FunctionType) -> list[tuple[str, Any]]:
-    names = sorted({name for code in _codes(function.__code__) for name in code.co_names})
+    steps = (step for code in _codes(function.__code__) for step in dis.get_instructions(code))
+    names = sorted({step.argval for step in steps if step.opname == "LOAD_GLOBAL"})
     return [
         *((name, function.__globals__[name]) for name in names if name in function.__globals__),
         *inspect.getclosurevars(function).nonlocals.items(),
