@@ -57,6 +57,21 @@ def test_loading_a_build_compiles_nothing():
         assert counters["aot_autograd"]["autograd_cache_hit"] == 1
 
 
+def test_a_rule_does_not_make_a_deep_model_hold_every_layer_at_once():
+    def model(x, centres):
+        for _ in range(12):
+            x = torch.cdist(x, centres, p=1).softmax(-1)
+        return x
+
+    captured = capture(model, torch.randn(256, 32), torch.randn(32, 32))
+    problem = whole_problem(captured)
+    candidate = problem.candidate(plan_with(captured, "broadcast_distance"), registered())
+    bench = Bench(problem, b"")
+    bench.load([(candidate, b"")])
+    outcome = bench.screen(candidate.key)
+    assert outcome.peak_bytes <= 1.02 * outcome.baseline_peak_bytes
+
+
 def cached_step(cache, position, x):
     cache[position] = x
     position += 1

@@ -10,6 +10,7 @@ from torch._inductor import compile_fx, config
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from tunesmith.compiler.cpp_kernels import ending_kernels_after
 from tunesmith.compiler.kernels import SourceEditor, editing_kernels
 from tunesmith.compiler.lowering import call_aten_kernels
 from tunesmith.compiler.narrowing import slice_early
@@ -54,7 +55,7 @@ class Rewrites:
             if self.decompositions:
                 slice_early(graph)
             call_aten_kernels(graph, _operators(self.aten_sites), self.aten_sites)
-            with in_force():
+            with in_force(), ending_kernels_after({*map(operator_of, self.decompositions)}):
                 return compile_fx.compile_fx_inner(graph, *args, **kwargs)
 
         with in_force():

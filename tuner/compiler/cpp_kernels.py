@@ -1,0 +1,41 @@
+"""Ending a C++ kernel where the library call that a rule replaces would have ended it.
+
+Inductor puts all loops between two library calls in one function, and allocates all of their
+buffers first. With the calls gone, a deep model would hold every layer's activations at once.
+"""
+
+import functools
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_enders: ContextVar[Collection[str]] = ContextVar("kernel_enders", default=())
+
+
+@contextmanager
+def ending_kernels_after(ops: Collection[str]) -> Iterator[None]:
+    if ops:
+        _wrap_code_generator()
+    token = _enders.set(ops)
+    try:
+        yield
+    finally:
+        _enders.reset(token)
+
+
+@functools.cache
+def _wrap_code_generator() -> None:
+    from torch._inductor.codegen.cpp import CppScheduling
+
+    generate: Any = CppScheduling.codegen_node
+
+    def codegen_node(self: Any, node: Any, *args: Any, **kwargs: Any) -> None:
+        generate(self, node, *args, **kwargs)
+        if enders := _enders.get():
+            origins = (origin for loop in node.get_nodes() for origin in loop.node.origins)
+            # By name: before torch 2.16, each node holds its own copy of the operator.
+            if any(str(origin.meta.get("original_aten")) in enders for origin in origins):
+                self._set_flush_status(True)
+
+    CppScheduling.codegen_node = codegen_node  # type: ignore[method-assign]
