@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tunesmith.api import disable, enable, tune
+    from tunesmith.contract.suite import check_rule
     from tunesmith.errors import TunesmithError
     from tunesmith.report.result import Result
     from tunesmith.rules.registry import rule
 
-__all__ = ["Result", "TunesmithError", "disable", "enable", "rule", "tune"]
+__all__ = ["Result", "TunesmithError", "check_rule", "disable", "enable", "rule", "tune"]
 
 # Loaded on first use: this package is imported at the start of every script that it runs.
 _HOMES = {
     "Result": "report.result",
     "TunesmithError": "errors",
+    "check_rule": "contract.suite",
     "disable": "api",
     "enable": "api",
     "rule": "rules.registry",

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from tunesmith.workers import memory, timers
-from tunesmith.workers.compare import Judge
-from tunesmith.workers.protocol import Baseline, Candidate, Outcome, Problem
+from tunesmith.workers.compare import CoarseJudge, Judge
+from tunesmith.workers.protocol import Baseline, Candidate, Outcome, Problem, SpecialCase
 from tunesmith.workers.race import LEAST_GAIN, Race
 
 # Checks use other values than timing does, so what timing leaves in memory is never right.
@@ -27,10 +28,12 @@ class Bench:
         outputs = self._run_for_check(self._stock)
         self._judge = Judge(
             outputs,
-            lambda exact: problem.reference(problem.inputs(_CHECK_SEED), exact=exact),
+            lambda exact: problem.reference(self._inputs_for_check(), exact=exact),
             problem.epsilon,
         )
         memory.poison(outputs)
+        self._special_judges: dict[str, CoarseJudge | None] = {}
+        self._peaks: dict[str, int] = {}
 
     def baseline(self) -> Baseline:
         race = self._race([self._stock])
@@ -46,8 +49,8 @@ class Bench:
             if candidate.key not in self._programs:
                 self._programs[candidate.key] = candidate.load(artifact)
 
-    def screen(self, key: str) -> Outcome:
-        if rejection := self._check(key):
+    def screen(self, key: str, *, special: bool = False) -> Outcome:
+        if rejection := self._check(key) or (special and self._check_special(key)):
             return rejection
         race = self._race([key, self._stock])
         race.screen(0, 1)
@@ -61,20 +64,54 @@ class Bench:
         rivals = [1] if self._judge.stock_fault else range(1, len(lanes))
         race = self._race(lanes)
         won = race.beats(0, rivals, LEAST_GAIN[self._problem.device])
+        if (won or self._judge.stock_fault) and (rejection := self._check_special(key)):
+            return rejection
         # Once more, now that it has run many times: a race shows only now and then.
         return self._check(key) or replace(self._measured(key, race), beats_incumbent=won)
 
-    def _run_for_check(self, key: str) -> Sequence[Tensor]:
+    def _inputs_for_check(self, case: SpecialCase | None = None) -> list[Tensor]:
+        inputs = self._problem.inputs(_CHECK_SEED)
+        if case:
+            case.alter(inputs)
+        return inputs
+
+    def _run_for_check(self, key: str, case: SpecialCase | None = None) -> Sequence[Tensor]:
         self._problem.activate()
-        outputs = self._programs[key].checked(self._problem.inputs(_CHECK_SEED))
+        outputs = self._programs[key].checked(self._inputs_for_check(case))
         timers.synchronize(self._problem.device)
         return outputs
 
     def _check(self, key: str) -> Outcome | None:
-        outputs = self._run_for_check(key)
-        objection = self._judge.objection(outputs)
-        memory.poison(outputs)
+        objection = self._objection(key, self._judge)
         return Outcome("wrong", objection) if objection else None
+
+    def _check_special(self, key: str) -> Outcome | None:
+        for case in self._problem.special_cases:
+            if case.name not in self._special_judges:
+                self._special_judges[case.name] = self._judge_of(case)
+            judge = self._special_judges[case.name]
+            if judge and (objection := self._objection(key, judge, case)):
+                return Outcome("wrong", f"with {case.name} in its inputs, {objection}")
+        return None
+
+    def _objection(self, key: str, judge: Judge, case: SpecialCase | None = None) -> str | None:
+        outputs = self._run_for_check(key, case)
+        objection = judge.objection(outputs)
+        memory.poison(outputs)
+        return objection
+
+    def _judge_of(self, case: SpecialCase) -> CoarseJudge | None:
+        problem = self._problem
+        try:
+            exact = problem.reference(self._inputs_for_check(case), exact=True)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            return None  # the operator refuses such values, as a Cholesky factor does
+        outputs = self._run_for_check(self._stock, case)
+        judge = CoarseJudge(outputs, exact, problem.epsilon, has_infinities=case.has_infinities)
+        memory.poison(outputs)
+        return judge
 
     def _call(self, key: str) -> Callable[[], object]:
         return partial(self._programs[key].timed, self._inputs)
@@ -85,8 +122,10 @@ class Bench:
         return Race([timers.sampler(self._call(k), problem.device, problem.timing) for k in keys])
 
     def _peak_bytes(self, key: str) -> int:
-        held = sum(tensor.untyped_storage().nbytes() for tensor in self._inputs)
-        return held + memory.peak_bytes(self._call(key), self._problem.device)
+        if key not in self._peaks:
+            held = sum(tensor.untyped_storage().nbytes() for tensor in self._inputs)
+            self._peaks[key] = held + memory.peak_bytes(self._call(key), self._problem.device)
+        return self._peaks[key]
 
     def _measured(self, key: str, race: Race) -> Outcome:
         return Outcome(

@@ -125,9 +125,12 @@ class Judge:
         if selection := self._reference.selections.get(index):
             return _selection_distance(output, expected, selection)
         if output.is_floating_point():
-            return _float_distance(output.detach(), expected)
+            return self._float_distance(index, output.detach())
         differing = float((output != expected).double().mean())
         return Distance(differing, differing)
+
+    def _float_distance(self, index: int, output: Tensor) -> Distance:
+        return _float_distance(output, self._reference.outputs[index])
 
     def _describe(self, index: int, distance: Distance) -> str:
         if not math.isfinite(distance.worst):
@@ -142,7 +145,54 @@ class Judge:
         )
 
 
-def _float_distance(output: Tensor, expected: Tensor) -> Distance:
+class CoarseJudge(Judge):
+    """For special values and tiny tensors, where stock's error says little about rounding.
+
+    Half of the digits must be right. Where stock and the reference disagree on what is NaN or
+    infinite, either will do.
+    """
+
+    def __init__(
+        self,
+        stock: Sequence[Tensor],
+        reference: Reference | None,
+        epsilon: float,
+        *,
+        has_infinities: bool,
+        least_size: float = 0.0,
+    ) -> None:
+        self._stock = [output.detach().clone() for output in stock]
+        self._reference = reference or Reference(self._stock)
+        self._has_infinities = has_infinities
+        self._least_size = least_size
+        half_digits = Distance(math.sqrt(epsilon), math.sqrt(epsilon))
+        self._allowed = [
+            self._allowance(index, error).at_least(half_digits.times(output.is_floating_point()))
+            for index, output in enumerate(self._stock)
+            for error in [Judge._distance(self, index, output)]
+        ]
+
+    def _distance(self, index: int, output: Tensor) -> Distance:
+        if not output.is_floating_point() and torch.equal(output, self._stock[index]):
+            return Distance(0, 0)
+        return super()._distance(index, output)
+
+    def _float_distance(self, index: int, output: Tensor) -> Distance:
+        expected, as_stock = self._reference.outputs[index], _kind(self._stock[index])
+        excused = (as_stock != _kind(expected)) & (_kind(output) == as_stock)
+        if self._has_infinities:  # this NaN came of two of them, in the reference's own order
+            excused |= expected.isnan() & output.double().isinf()
+        expected = torch.where(excused, output.double(), expected.double())
+        return _float_distance(output, expected, self._least_size)
+
+
+def _kind(values: Tensor) -> Tensor:
+    """0 for a number, 1 or -1 for an infinity, and 2 for NaN."""
+    wide = values if values.itemsize > 1 else values.float()
+    return wide.isposinf().char() - wide.isneginf().char() + 2 * wide.isnan().char()
+
+
+def _float_distance(output: Tensor, expected: Tensor, least_size: float = 0.0) -> Distance:
     limits = torch.finfo(output.dtype)
     actual, expected = output.double(), expected.double()
     # What is too large for the output's type may come out as infinity.
@@ -151,7 +201,8 @@ def _float_distance(output: Tensor, expected: Tensor) -> Distance:
     size = expected.abs()
     ordinary = size < limits.max / 4  # masks hold huge values, which would hide all other errors
     typical = torch.where(ordinary, size, 0).sum() / ordinary.sum().clamp(min=1)
-    errors = torch.where(same, 0, (actual - expected).abs() / (size + typical + limits.tiny))
+    scale = size + (typical + max(least_size, limits.tiny))
+    errors = torch.where(same, 0, (actual - expected).abs() / scale)
     if not bool(errors.isfinite().all()):
         return _UNRELATED
     return Distance(float(errors.max()), float(errors.square().mean().sqrt()))

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tunesmith.workers import bench
@@ -71,9 +72,9 @@ class Contest:
                 with suppress(TrialError):
                     await self._worker.call(UNSCALED_LIMIT, bench.close_bench, self._number)
 
-    async def screen(self, candidate: Candidate) -> Outcome:
-        """Check it, and time it briefly beside the baseline."""
-        return await self._trial([candidate], 10, Bench.screen)
+    async def screen(self, candidate: Candidate, *, special: bool = False) -> Outcome:
+        """Check it, on `special` values too, and time it briefly beside the baseline."""
+        return await self._trial([candidate], 10, partial(Bench.screen, special=special))
 
     async def duel(self, challenger: Candidate, incumbent: Candidate) -> Outcome:
         """Check it, and time it beside the incumbent and the baseline until told apart or tied."""
@@ -89,7 +90,9 @@ class Contest:
     ) -> Outcome:
         """`runs` is about how often `method` calls each program."""
         limits = self._limits
-        limit = limits.run + limits.multiple * runs * self.baseline.seconds + self._setup_seconds
+        # Each special case takes about as long to set up as the ordinary one did.
+        checks = (1 + 2 * len(self._problem.special_cases)) * self._setup_seconds
+        limit = limits.run + limits.multiple * runs * self.baseline.seconds + checks
         keys = [candidate.key for candidate in candidates]
         try:
             for candidate in candidates:

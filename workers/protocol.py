@@ -54,6 +54,13 @@ class Reference:
     selections: Mapping[int, Selection] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class SpecialCase:
+    name: str  # such as "NaN"
+    alter: Callable[[Sequence[Tensor]], None]  # writes them into ordinary inputs
+    has_infinities: bool
+
+
 class Problem(Protocol):
     """Inputs, right answers and a baseline: what candidates compete on."""
 
@@ -69,6 +76,10 @@ class Problem(Protocol):
     @property
     def epsilon(self) -> float:
         """Of the coarsest floating-point arithmetic that the problem may use."""
+
+    @property
+    def special_cases(self) -> Sequence[SpecialCase]:
+        """Further inputs on which a winner must be right."""
 
     def activate(self) -> None:
         """Set this process up: threads, precision, determinism."""

@@ -58,6 +58,7 @@ class Doubler:
 
 class Doubling:
     device, timing, epsilon, baseline = "cpu", "wall", 2.0**-23, Doubler("stock")
+    special_cases = ()
 
     def activate(self):
         torch.set_num_threads(1)

@@ -58,7 +58,9 @@ class Reporter:
                 if identity not in self._written:
                     self._write(f"{pid}-{number:06}.graph", graph)
                     self._written.add(identity)
-            rules = {name: _packed(rule) for name, rule in registered().items()}
+            rules = {
+                key: _packed(rule) for key, rule in registered().items() if not rule.is_built_in
+            }
             self._write(f"{pid}.usage", (recorder.calls, recorder.ran_backward, rules, sys.path))
             self._last_save = time.monotonic()
 
@@ -81,7 +83,7 @@ def collect(folder: Path, name: str) -> Workload:
     """Merge what the script's processes left, and remove it."""
     calls: Counter[Identity] = Counter()
     ran_backward: set[Identity] = set()
-    rules = {}
+    rules = {key: rule for key, rule in registered().items() if rule.is_built_in}
     for their_calls, their_backward, packed_rules, path in _take(folder, "usage"):
         calls += their_calls
         ran_backward |= their_backward

@@ -13,7 +13,7 @@ from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.target import Target
 from tunesmith.workers.memory import poison
-from tunesmith.workers.protocol import Programs, Timing
+from tunesmith.workers.protocol import Programs, SpecialCase, Timing
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,10 @@ class KernelProblem:
     @property
     def epsilon(self) -> float:
         return coarsest_epsilon(self.call.tensors.values())
+
+    @property
+    def special_cases(self) -> Sequence[SpecialCase]:
+        return ()  # a launch changes no arithmetic
 
     def activate(self) -> None:
         self.call.target.activate()

@@ -17,10 +17,10 @@ from torch._inductor import compile_fx, config
 from torch.compiler._cache import CacheArtifactManager
 
 from tunesmith.compiler.compilation import Compilation
+from tunesmith.compiler.fakes import fake_mode
 from tunesmith.compiler.hook import unhandled
 from tunesmith.compiler.options import CUDA_GRAPHS, as_patches
 from tunesmith.compiler.rewrites import Rewrites
-from tunesmith.compiler.trace import fake_mode
 from tunesmith.graph.evaluate import call, evaluate
 from tunesmith.graph.ir import TANGENT, Graph
 from tunesmith.workers.protocol import Program

@@ -11,9 +11,10 @@ from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
-from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from tunesmith.compiler.fakes import fake_mode
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,6 @@ class Trace:
 
 class _Traced(Exception):
     pass
-
-
-def fake_mode() -> Any:
-    return FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
 
 
 def private_copy(module: GraphModule) -> GraphModule:

@@ -17,7 +17,7 @@ from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules.registry import Rules
 from tunesmith.target import Target
-from tunesmith.workers.protocol import Programs, Reference, Timing
+from tunesmith.workers.protocol import Programs, Reference, SpecialCase, Timing
 
 _TF32_EPSILON = 2.0**-10
 
@@ -69,6 +69,7 @@ class GraphProblem:
     options: Mapping[str, Any]
     samples: Mapping[int, Sample]  # by node, for inputs and random numbers
     timing: Timing
+    special_cases: Sequence[SpecialCase] = ()
 
     @property
     def device(self) -> str:

@@ -27,6 +27,8 @@ _SELECTIONS = {
 }
 # Their meaning lies in the bits or the strides of their operand.
 _AS_RECORDED = ("aten.view.dtype", "aten.as_strided.default", "aten.as_strided_scatter.default")
+# It expands the square, and so turns an infinite distance into NaN.
+_EXPANDED_DISTANCE = "aten._euclidean_dist.default"
 _HEADROOM = 4  # times the live values: copies, the library's scratch, and the comparison
 
 
@@ -76,6 +78,8 @@ def _step(graph: Graph, exact: bool, index: int, args: list[Any], kwargs: dict[s
         if not op.is_view:
             prepared = map_aggregate(prepared, _contiguous)
         try:
+            if exact and node.op == _EXPANDED_DISTANCE:
+                return torch.cdist(*prepared[0], compute_mode="donot_use_mm_for_euclid_dist")
             return _each(call(graph, index, *prepared), convert)
         except torch.OutOfMemoryError:
             raise

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
+from tunesmith.compiler.fakes import shared_fake_mode
 from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.ir import Graph, map_refs
@@ -27,26 +28,27 @@ class Site:
     @property
     def key(self) -> str:
         """Raises TypeError where an argument is symbolic."""
-        return f"{self.op}/{digest(plain(self._arguments))}"
+        return f"{self.op}/{digest(plain(self.arguments))}"
 
     @property
     def tensors(self) -> list[TensorSpec]:
-        return [value for value in self._arguments.values() if isinstance(value, TensorSpec)]
+        return [value for value in self.arguments.values() if isinstance(value, TensorSpec)]
 
     @property
     def label(self) -> str:
         return " ".join([operators.short_name(self.op), *map(str, self.tensors)])
 
     def example(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
-        """The arguments, with tensors that have a size and layout but no memory."""
-        args, kwargs = map_aggregate(
-            (self.args, self.kwargs),
-            lambda value: value.empty("meta") if isinstance(value, TensorSpec) else value,
-        )
+        """The arguments, with tensors that have a size, layout and device but no memory."""
+        with shared_fake_mode():
+            args, kwargs = map_aggregate(
+                (self.args, self.kwargs),
+                lambda value: value.empty() if isinstance(value, TensorSpec) else value,
+            )
         return args, kwargs
 
     @property
-    def _arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         return operators.bind(operators.resolve(self.op), self.args, self.kwargs)
 
 

@@ -1,5 +1,1 @@
-"""Other ways to compute an operator. Importing this package registers the built-in ones."""
-
-from tunesmith.rules import convolution, distance, matmul, selection
-
-__all__ = ["convolution", "distance", "matmul", "selection"]
+"""Other ways to compute an operator. `registry.registered()` loads the built-in ones."""

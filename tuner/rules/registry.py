@@ -1,9 +1,12 @@
 """The `@rule` decorator, and the rules that this process knows."""
 
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tunesmith.errors import TunesmithError
@@ -25,6 +28,10 @@ class Rule:
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith("tunesmith.")
 
     @cached_property
     def version(self) -> str:
@@ -61,11 +68,20 @@ def _unpack(parts: bytes, version: str) -> Rule:
 
 Rules = Mapping[tuple[str, str], Rule]  # by operator and name
 
-_registry: dict[tuple[str, str], Rule] = {}
+_built_in: dict[tuple[str, str], Rule] = {}
+_registry: dict[tuple[str, str], Rule] = {}  # users' own
 
 
 def registered() -> Rules:
-    return dict(_registry)
+    """A user's rule hides a built-in one of its name, so that a new release cannot clash."""
+    _load_built_in()
+    return {**_built_in, **_registry}
+
+
+@cache
+def _load_built_in() -> None:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"{__package__}.{module.name}")
 
 
 def rule(
@@ -94,11 +110,13 @@ def rule(
             for axis in axes.keys() - taken_by_name:
                 raise TunesmithError(f"The rule {function.__name__} has no parameter '{axis}'.")
         for op in names:
-            known = _registry.get((op, function.__name__))
+            made = Rule(op, function, axes, when)
+            home = _built_in if made.is_built_in else _registry
+            known = home.get((op, function.__name__))
             taken = known is not None and known.function.__module__ != function.__module__
             if taken or function.__name__ in (STOCK.name, ATEN.name, LAUNCH):
                 raise TunesmithError(f"The rule name '{function.__name__}' is taken. Rename it.")
-            _registry[op, function.__name__] = Rule(op, function, axes, when)
+            home[op, function.__name__] = made
         return function
 
     return register

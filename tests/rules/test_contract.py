@@ -1,0 +1,83 @@
+"""The contract suite: every built-in rule passes it, and wrong rules do not."""
+
+import math
+
+import pytest
+import torch
+
+import tunesmith
+from tunesmith.rules.registry import registered
+
+aten = torch.ops.aten
+BUILT_IN = {rule.name: rule.function for rule in registered().values()}
+ONLY_ON_GPU = set()  # tests/gpu runs the suite on these
+
+
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - ONLY_ON_GPU))
+def test_built_in(name):
+    assert tunesmith.check_rule(BUILT_IN[name]) >= 10
+
+
+def softmax_without_its_maximum(x, dim, half_to_float):
+    wide = x.double().exp()
+    return (wide / wide.sum(dim, keepdim=True)).to(x.dtype)
+
+
+def logsumexp_of_a_masked_row(x, dim, keepdim=False):
+    if not x.is_floating_point() or not x.numel():
+        return NotImplemented
+    top = x.double().amax(dim, keepdim=True)
+    top = torch.where(top == math.inf, 0, top)
+    total = (x - top).exp().sum(dim, keepdim=True).log() + top
+    return (total if keepdim else total.squeeze(dim)).to(x.dtype)
+
+
+def last_of_ties(x, dim=None, keepdim=False):
+    if dim is None or not x.dim() or not x.is_floating_point():
+        return NotImplemented
+    return x.shape[dim] - 1 - x.flip(dim).argmax(dim, keepdim)
+
+
+def drops_the_remainder(a, b):
+    whole = a.shape[1] // 64 * 64 or a.shape[1]
+    return a[:, :whole] @ b[:whole]
+
+
+def assumes_contiguous(a, b):
+    return a.view(-1).view(a.shape) @ b if a.numel() else NotImplemented
+
+
+def ignores_the_type(a, b):
+    return a.float() @ b.float()
+
+
+def mutates(a, b):
+    return a.mul_(1) @ b
+
+
+@pytest.mark.parametrize(
+    ("op", "function", "message"),
+    [
+        (aten._softmax.default, softmax_without_its_maximum, "with (infinities|fully)"),
+        (aten.logsumexp.default, logsumexp_of_a_masked_row, "NaN or infinity"),
+        (aten.argmax.default, last_of_ties, "misplaced indices"),
+        (aten.mm.default, drops_the_remainder, "differs from the reference"),
+        (aten.mm.default, assumes_contiguous, "raises RuntimeError: view size"),
+        (aten.mm.default, ignores_the_type, "where the operator returns"),
+        (aten.mm.default, mutates, "changes an argument"),
+    ],
+)
+def test_a_users_wrong_rule_is_named_with_its_case(op, function, message):
+    tunesmith.rule(op)(function)
+    with pytest.raises(tunesmith.TunesmithError, match=f"{function.__name__} is wrong.*{message}"):
+        tunesmith.check_rule(function)
+
+
+def test_a_rule_that_no_case_reaches_needs_an_example():
+    @tunesmith.rule(aten.mm.default, when=lambda a, b: a.shape == (7, 77))
+    def narrow(a, b):
+        return (b.T @ a.T).T
+
+    with pytest.raises(tunesmith.TunesmithError, match="declined every case"):
+        tunesmith.check_rule(narrow)
+    assert tunesmith.check_rule(narrow, (torch.randn(7, 77), torch.randn(77, 3))) > 10

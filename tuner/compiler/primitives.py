@@ -1,0 +1,71 @@
+"""What a rule can ask of Inductor, beyond tensor algebra."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import inductor_prims
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.utils._pytree import tree_any, tree_map_only
+
+from tunesmith.graph.operators import Operator
+from tunesmith.graph.site import key_of_call
+
+# The sites that the compile under way must leave to ATen.
+library_sites: ContextVar[set[str] | None] = ContextVar("library_sites", default=None)
+
+
+def stored(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    """The tensor written to memory, its dimensions from outermost to innermost in `order`.
+
+    Inductor would drop a plain `contiguous()`, or choose another layout for it.
+    """
+    strides, step = [0] * tensor.dim(), 1
+    for dim in reversed(range(tensor.dim()) if order is None else order):
+        strides[dim] = step
+        step = step * torch.sym_max(tensor.shape[dim], 1)
+    result: Tensor = inductor_prims.force_stride_order(tensor, strides)
+    return result
+
+
+def library_call(op: Operator, *args: Any, **kwargs: Any) -> Any:
+    """Call the ATen kernel, where Inductor would generate code or pick a layout of its own."""
+    if (sites := library_sites.get()) is not None and (site := key_of_call(op, args, kwargs)):
+        sites.add(site)
+    return op(*args, **kwargs)
+
+
+def results_of(op: Operator, *args: Any, **kwargs: Any) -> Any:
+    """What the operator returns, as tensors without values. Nothing is run or emitted."""
+    if tree_any(is_fake, (args, kwargs)):
+        with disable_proxy_modes_tracing():
+            return op(*args, **kwargs)
+    with FakeTensorMode() as mode:
+        args, kwargs = tree_map_only(Tensor, mode.from_tensor, (args, kwargs))
+        return op(*args, **kwargs)
+
+
+def conformed(expected: Any, result: Any) -> Any:
+    """A rule's results with the operator's strides, on which later views depend."""
+    if isinstance(expected, list | tuple):
+        return tuple(conformed(*pair) for pair in zip(expected, result, strict=True))
+    if not isinstance(expected, Tensor):
+        return expected
+    if not isinstance(result, Tensor) or _kind(result) != _kind(expected):
+        got = _describe(result) if isinstance(result, Tensor) else result
+        raise TypeError(f"the rule returned {got} where the operator returns {_describe(expected)}")
+    if result.stride() == expected.stride():
+        return result
+    order = sorted(range(expected.dim()), key=lambda dim: -expected.stride()[dim])
+    return result.permute(order).contiguous().permute([order.index(d) for d in range(len(order))])
+
+
+def _kind(tensor: Tensor) -> tuple[torch.dtype, tuple[int, ...]]:
+    return tensor.dtype, tuple(tensor.shape)
+
+
+def _describe(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {list(tensor.shape)}"

@@ -1,0 +1,1 @@
+"""The suite that every rule must pass: it is right on each case, or declines it."""

@@ -1,0 +1,91 @@
+"""A case is a small program. The calls that it makes, forward and backward, are what is checked."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.node import map_aggregate
+
+from tunesmith.compiler.opinfo import Call, watching_calls
+from tunesmith.graph.spec import TensorSpec
+from tunesmith.workers.protocol import SpecialCase
+
+REFUSALS = (RuntimeError, ValueError, IndexError, TypeError, AssertionError)  # as torch raises
+Alter = Callable[[Sequence[Tensor]], None]
+
+
+@dataclass(frozen=True)
+class Case:
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Case":
+        args, kwargs = map_tensors((tuple(self.args), self.kwargs), change)
+        return replace(self, args=args, kwargs=kwargs)
+
+    def calls(self, op: str, special: SpecialCase | None = None) -> list[Call]:
+        """Its calls to `op`; none if torch refuses the case."""
+        found: list[Call] = []
+
+        def keep(name: str, call: Call) -> None:
+            if name == op and all(map(TensorSpec.of, tensors_in(call))):
+                found.append(map_tensors(call, _copy))
+
+        self._run(keep, special.alter if special else lambda _: None)
+        return found
+
+    def operators(self) -> set[str]:
+        names: set[str] = set()
+        self._run(lambda name, _: names.add(name), lambda _: None)
+        return names
+
+    def _run(self, watch: Callable[[str, Call], None], alter: Alter) -> None:
+        fresh = self.mapped(_copy)
+        alter(fresh.tensors)
+        # Some arguments, such as running statistics, may not require gradients.
+        floats = [tensor for tensor in fresh.tensors if tensor.is_floating_point()]
+        for leaves in (floats, floats[:1], []):
+            for position, tensor in enumerate(floats):
+                tensor.requires_grad_(position < len(leaves))
+            with suppress(*REFUSALS), torch.enable_grad(), watching_calls(watch):
+                return _step(fresh, leaves, alter)
+        return None
+
+
+Generator = Callable[[random.Random], Iterator[Case]]
+
+
+def _step(case: Case, leaves: list[Tensor], alter: Alter) -> None:
+    results = tensors_in(case.function(*case.args, **case.kwargs))
+    if roots := [result for result in results if result.requires_grad]:
+        tangents = [torch.randn_like(root) for root in roots]
+        alter(tangents)
+        torch.autograd.grad(roots, leaves, tangents, allow_unused=True)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    spec = TensorSpec.of(tensor)
+    if spec is None:
+        return tensor.detach()
+    return tensor.detach().as_strided([spec.span], [1]).clone().as_strided(spec.size, spec.stride)
+
+
+def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    return map_aggregate(value, lambda item: change(item) if isinstance(item, Tensor) else item)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, dict):
+        return tensors_in(list(value.values()))
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []

@@ -1,0 +1,78 @@
+"""Values that ordinary inputs lack, and that rules most often get wrong."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from tunesmith.graph.samples import REGULAR_FLOATS
+from tunesmith.graph.spec import TensorSpec
+from tunesmith.workers.protocol import SpecialCase
+
+_LEVELS = 4  # few enough that the largest of a short row repeats
+
+Alteration = Callable[[Tensor, random.Random], None]
+
+
+def special_cases(seed: int = 0, *, with_booleans: bool = False) -> list[SpecialCase]:
+    """`with_booleans` clears rows of boolean tensors too, which is safe if no index follows."""
+
+    def case(name: str, alteration: Alteration, booleans: bool = False) -> SpecialCase:
+        dtypes = (*REGULAR_FLOATS, torch.bool) if booleans else REGULAR_FLOATS
+        has_infinities = alteration in (_add_infinities, _mask_rows)
+        return SpecialCase(name, partial(_alter, alteration, dtypes, seed), has_infinities)
+
+    return [
+        case("NaN", _add_nans),
+        case("infinities", _add_infinities),
+        case("fully masked rows", _mask_rows, with_booleans),
+        case("ties", _make_ties),
+    ]
+
+
+def _alter(
+    alteration: Alteration, dtypes: Sequence[torch.dtype], seed: int, tensors: Sequence[Tensor]
+) -> None:
+    chance = random.Random(seed)
+    for tensor in tensors:
+        if tensor.dtype in dtypes and tensor.numel() > 1:
+            alteration(tensor.detach(), chance)
+
+
+def _anywhere(tensor: Tensor, chance: random.Random) -> tuple[int, ...]:
+    return tuple(chance.randrange(size) for size in tensor.shape)
+
+
+def _add_nans(tensor: Tensor, chance: random.Random) -> None:
+    for _ in range(2):
+        tensor[_anywhere(tensor, chance)] = math.nan
+
+
+def _add_infinities(tensor: Tensor, chance: random.Random) -> None:
+    for value in (-math.inf, math.inf):
+        tensor[_anywhere(tensor, chance)] = value
+
+
+def _mask_rows(tensor: Tensor, chance: random.Random) -> None:
+    """Along each dimension: a whole row, all of one but its first or last, and half of one."""
+    for dim, length in enumerate(tensor.shape):
+        start = _anywhere(tensor, chance)
+        parts = [slice(None), slice(1, None), slice(-1), slice(length // 2)]
+        if tensor.numel() < len(parts) * length:  # too few rows to keep them apart
+            parts = [chance.choice(parts)]
+        for shift, part in enumerate(parts):
+            row = [(at + shift) % size for at, size in zip(start, tensor.shape, strict=True)]
+            masked = -math.inf if tensor.is_floating_point() else False
+            tensor[(*row[:dim], part, *row[dim + 1 :])].fill_(masked)
+
+
+def _make_ties(tensor: Tensor, chance: random.Random) -> None:
+    spec = TensorSpec.of(tensor)
+    assert spec
+    storage = tensor.as_strided([spec.span], [1])
+    low, high = (float(end) for end in torch.aminmax(tensor))
+    if 0 < (step := (high - low) / _LEVELS) < math.inf:
+        storage.div_(step).round_().mul_(step).clamp_(low, high)
