@@ -116,6 +116,32 @@ def explain(
     _report(Result(workload.name, graph_reports(database, workload), "explained"), as_json)
 
 
+@app.command(context_settings=_OPTIONS_FIRST)
+def profile(
+    script: ScriptName,
+    arguments: Arguments = None,
+    module: Module = False,
+    db: Db = None,
+    ray: Ray = None,
+    capture: CaptureMode = Capture.AUTO,
+    as_json: Json = False,
+) -> None:
+    """Run a script, then show how far each site is from the roofline."""
+    from tunesmith.coordinator.settings import Settings
+
+    program = Script(script, arguments or [], module)
+    settings = Settings.checked(db, ray, None)
+    with workspace() as folder:
+        workload = _capture(program, folder, capture, as_json)
+        from tunesmith.profile.job import run_profile
+
+        found = run_profile(workload, settings, folder)
+    from tunesmith.report.profile import profile_view
+    from tunesmith.report.tables import show
+
+    _print_json(found.to_json()) if as_json else show(profile_view(found))
+
+
 @app.command()
 def status(db: Db = None, as_json: Json = False) -> None:
     """Show the plans in force, and the latest runs."""

@@ -1,0 +1,1 @@
+"""Where a step's time goes, and how far each site is from what the device could do."""

@@ -1,0 +1,116 @@
+"""Profiling one graph: the whole step, then each region that matters, against its floor."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import replace
+
+from tunesmith.capture.workload import CapturedGraph
+from tunesmith.compiler.options import CUDA_GRAPHS
+from tunesmith.graph import operators
+from tunesmith.graph.ir import Graph, Part
+from tunesmith.graph.problem import GraphProblem
+from tunesmith.graph.regions import needed_samples, stand_in
+from tunesmith.graph.survey import Survey, survey
+from tunesmith.profile.ceilings import BANDWIDTH, ceiling
+from tunesmith.profile.partition import Region, regions_of
+from tunesmith.profile.roofline import demands_of, floor_of
+from tunesmith.profile.stock import stock_seconds
+from tunesmith.report.profile import GraphProfile, SiteProfile
+from tunesmith.storage.journal import Journal
+from tunesmith.workers.errors import TrialError
+from tunesmith.workers.pool import Pool
+from tunesmith.workers.protocol import Timing
+
+_COVERED = 0.97  # of the uncompiled time; the many sites in the rest would cost a compile each
+_PARTIAL = "The step leaves out what a worker cannot rebuild: {}."
+
+
+async def profile_graph(captured: CapturedGraph, pool: Pool, journal: Journal) -> GraphProfile:
+    blank = GraphProfile.untimed(captured)
+    if captured.graph is None:
+        return blank
+    try:
+        return await _measured(blank, captured, captured.graph, pool, journal)
+    except TrialError as error:
+        return replace(blank, note=f"skipped: {error.reason}")
+
+
+async def _measured(
+    blank: GraphProfile, captured: CapturedGraph, graph: Graph, pool: Pool, journal: Journal
+) -> GraphProfile:
+    target = captured.target
+
+    async def surveyed(wanted: Collection[int] = ()) -> Survey:
+        seen: Survey = await pool.inspect(survey, graph, captured.samples, wanted, target)
+        return seen
+
+    first = await surveyed()
+    if first.failures:
+        return await _measured(blank, captured, graph.with_opaque(first.failures), pool, journal)
+    # The lesser of two times: one stray delay would make every other site look minor.
+    again = (await surveyed()).seconds
+    regions = regions_of(graph, {i: min(first.seconds[i], again[i]) for i in again})
+    major, whole = _major(regions), stand_in(graph)
+    if not major:
+        return replace(blank, note="It computes nothing that a worker can rebuild.")
+    parts = [whole, *(region.part for region in major)]
+    seen = await surveyed({origin for part in parts for origin in needed_samples(part).values()})
+
+    demands = [demands_of(region.part.graph, target) for region in major]
+    names = sorted({name for demand in demands for name in demand})
+    ceilings = {name: await ceiling(name, target, pool, journal) for name in names}
+
+    async def timed(part: Part, timing: Timing) -> float | str:
+        samples = {index: seen.samples[origin] for index, origin in needed_samples(part).items()}
+        problem = GraphProblem(part.graph, target, captured.options, samples, timing)
+        try:
+            return await stock_seconds(pool, problem)
+        except TrialError as error:
+            return f"not timed: {error.reason}"
+
+    step, *times = await asyncio.gather(
+        timed(whole, "device" if captured.options[CUDA_GRAPHS] else "wall"),
+        *(timed(region.part, "device") for region in major),
+    )
+    sites = [_site(*each, ceilings) for each in zip(major, times, demands, strict=True)]
+    return replace(
+        blank,
+        seconds=None if isinstance(step, str) else step,
+        note=f"The whole step was {step}" if isinstance(step, str) else _left_out(graph),
+        ceilings=ceilings,
+        sites=sorted(sites, key=lambda site: -(site.gap_seconds or 0)),
+        minor_sites=len(regions) - len(major),
+    )
+
+
+def _major(regions: list[Region]) -> list[Region]:
+    left = _COVERED * sum(region.uncompiled_seconds for region in regions)
+    major = []
+    for region in regions:
+        if left > 0:
+            major.append(region)
+        left -= region.uncompiled_seconds
+    return major
+
+
+def _site(
+    region: Region, seconds: float | str, demands: dict[str, int], ceilings: dict[str, float]
+) -> SiteProfile:
+    floor, bound = floor_of(demands, ceilings)
+    return SiteProfile(
+        site=region.site.label,
+        neighbours=region.neighbours,
+        occurrences=region.occurrences,
+        bytes=demands[BANDWIDTH],
+        flops=sum(demands.values()) - demands[BANDWIDTH],
+        floor_seconds=floor,
+        bound=bound,
+        seconds=None if isinstance(seconds, str) else seconds,
+        note=seconds if isinstance(seconds, str) else None,
+    )
+
+
+def _left_out(graph: Graph) -> str | None:
+    nodes = (graph.nodes[index] for index in sorted(graph.live))
+    names = dict.fromkeys(operators.short_name(node.op) for node in nodes if node.opaque)
+    return _PARTIAL.format(", ".join(names)) if names else None

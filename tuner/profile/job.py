@@ -1,0 +1,53 @@
+"""A profile from workload to report: its cluster, its pools and its record."""
+
+import asyncio
+import signal
+import time
+from pathlib import Path
+
+from tunesmith.capture.workload import Identity, Workload
+from tunesmith.coordinator.job import PRELOAD
+from tunesmith.coordinator.settings import Settings
+from tunesmith.profile.graph import profile_graph
+from tunesmith.report.profile import GraphProfile, Profile
+from tunesmith.report.progress import Progress
+from tunesmith.storage.database import Database
+from tunesmith.storage.journal import Journal
+from tunesmith.target import DEVICES
+from tunesmith.workers.cluster import cluster
+from tunesmith.workers.pool import Pool
+
+
+def run_profile(workload: Workload, settings: Settings, folder: Path) -> Profile:
+    """It needs the main thread, and a process without Ray."""
+    measured: dict[Identity, GraphProfile] = {}
+    if any(captured.graph for captured in workload.graphs):
+        started, ending = time.monotonic(), "failed"
+        journal = Journal(Database(settings.database, writable=True), workload.name)
+        try:
+            with cluster(settings.ray, folder):
+                measured = asyncio.run(_profile(workload, journal))
+            ending = "profiled"
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            ending = "interrupted"
+            raise KeyboardInterrupt from None
+        finally:
+            journal.end(ending, time.monotonic() - started)
+    graphs = [measured.get(each.identity) or GraphProfile.untimed(each) for each in workload.graphs]
+    return Profile(workload.name, graphs)
+
+
+async def _profile(workload: Workload, journal: Journal) -> dict[Identity, GraphProfile]:
+    main, progress = asyncio.current_task(), Progress()
+    assert main
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
+    measured = {}
+    for device in DEVICES:
+        if here := [g for g in workload.graphs if g.graph and g.target.device == device]:
+            with Pool(device, PRELOAD) as pool:
+                if device == "cuda":
+                    await pool.spare_gpu_memory()
+                for captured in here:
+                    progress.say(f"profiling {captured.name}")
+                    measured[captured.identity] = await profile_graph(captured, pool, journal)
+    return measured
