@@ -22,8 +22,8 @@ def flops_of(graph: Graph, index: int) -> int:
         return _attention(given, backward=name.endswith("backward"))
     if name == "convolution_backward":
         # torch's formula overlooks groups in the weight's gradient.
-        sizes = (list(given[tensor].size) for tensor in ("input", "weight", "grad_output"))
-        forward = flop_counter.conv_flop_count(*sizes, transposed=given["transposed"])
+        x, weight, y = (list(given[tensor].size) for tensor in ("input", "weight", "grad_output"))
+        forward = flop_counter.conv_flop_count(x, weight, y, given["transposed"])
         return int(forward * sum(given["output_mask"][:2]))
     if name == "_grouped_mm":
         left, right = site.tensors[:2]
