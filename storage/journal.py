@@ -28,13 +28,7 @@ class Journal:
             self.run_id = _insert(connection, schema.runs, workload=workload)
 
     def add_task(self, target: Target, task: TaskRecord) -> int:
-        """The task's id. Equal tasks share a row, across graphs and runs."""
-        tasks = schema.tasks
-        with self.database.write() as connection:
-            _add_target(connection, target)
-            _insert_if_new(connection, tasks, target_key=target.key, **vars(task))
-            same = sa.select(tasks.c.id).filter_by(key=task.key, target_key=target.key)
-            return int(connection.execute(same).scalar_one())
+        return add_task(self.database, target, task)
 
     def add_trial(self, task_id: int, trial: TrialRecord) -> int:
         with self.database.write() as connection:
@@ -60,6 +54,16 @@ class Journal:
     def _add(self, connection: sa.Connection, table: sa.Table, record: Any, **more: Any) -> int:
         values = {name: value for name, value in vars(record).items() if name != "id"}
         return _insert(connection, table, run_id=self.run_id, **values, **more)
+
+
+def add_task(database: Database, target: Target, task: TaskRecord) -> int:
+    """The task's id. Equal tasks share a row, across graphs and runs."""
+    tasks = schema.tasks
+    with database.write() as connection:
+        _add_target(connection, target)
+        _insert_if_new(connection, tasks, target_key=target.key, **vars(task))
+        same = sa.select(tasks.c.id).filter_by(key=task.key, target_key=target.key)
+        return int(connection.execute(same).scalar_one())
 
 
 def _add_target(connection: sa.Connection, target: Target) -> None:

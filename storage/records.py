@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 Stage = Literal["screen", "final", "confirm"]
+MISS = "miss"  # the kind of task that a lookup leaves, for sizes that no plan was tuned for
 
 
 class Target(Protocol):

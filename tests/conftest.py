@@ -26,7 +26,8 @@ def fresh_state(monkeypatch):
     import tunesmith
     from tunesmith.rules import registry
 
-    monkeypatch.setattr(registry, "_registry", dict(registry._registry))
+    registry.registered()  # so that a test can take the built-in rules away
+    monkeypatch.setattr(registry, "_registry", {})
     torch.manual_seed(0)
     yield
     tunesmith.disable()

@@ -1,4 +1,3 @@
-import pytest
 import torch
 from torch import nn
 
@@ -115,9 +114,6 @@ def test_a_collective_is_set_aside(monkeypatch):
     assert labels(captured) == ["mm f32[4,4] f32[4,4]"]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "why"),
-    [({"dynamic": True}, "dynamic"), ({"options": {"freezing": True}}, "freezing")],
-)
-def test_a_graph_that_cannot_be_tuned_says_why(arguments, why):
-    assert why in capture(lambda x: x @ x, torch.randn(4, 4), **arguments).skipped
+def test_a_graph_that_cannot_be_tuned_says_why():
+    captured = capture(lambda x: x @ x, torch.randn(4, 4), options={"freezing": True})
+    assert "freezing" in captured.skipped

@@ -2,10 +2,14 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch._dynamo.utils import counters
 
 import tunesmith
-from tests.support import capture, generated_code, plan_with, publish
+from tests.support import capture, generated_code, plan_with, publish, whole_problem
+from tunesmith.lookup.plan import Plan
+from tunesmith.rules.alternatives import tunable_sites
+from tunesmith.rules.registry import registered
 
 aten = torch.ops.aten
 LIBRARY_BMM = "extern_kernels.bmm("
@@ -109,3 +113,56 @@ def test_enable_and_disable_reach_functions_that_were_compiled_before(db):
     assert compiled(a)[0, 0] == 7
     tunesmith.disable()
     assert compiled(a)[0, 0] == 1
+
+
+def test_a_choice_within_a_rule_reaches_what_it_emits_and_nothing_else(db):
+    @tunesmith.rule(aten.mm)
+    def batched(a, b):
+        return torch.bmm(a[None], b[None])[0]
+
+    def model(a):
+        return a @ a, torch.bmm(a[None].sin(), a[None].cos())
+
+    a = torch.randn(20, 20)
+    captured = capture(model, a)
+    (site,) = [
+        t for t in tunable_sites(captured.graph, registered()) if t.site.op.startswith("aten.mm")
+    ]
+    outer = next(variant for variant in site.space if variant.name == "batched")
+    ((key, space),) = site.space.within(outer).items()
+    nested = outer.with_inner(key, next(v for v in space if v.name == "multiply_and_sum"))
+    assert nested in site.space
+    assert outer.with_inner(key, outer) not in site.space
+    publish(db, captured, Plan({site.site.key: nested}))
+    tunesmith.enable(db)
+    tuned, code = generated_code(model, a)
+    assert (code.count(LIBRARY_BMM), code.count("extern_kernels.mm(")) == (1, 0)
+    torch.testing.assert_close(tuned, model(a))
+
+
+@pytest.mark.parametrize(("mode", "rank"), [("bilinear", 2), ("nearest", 2), ("linear", 1)])
+def test_upsampling_is_a_site_forward_and_backward(db, mode, rank):
+    def model(x):
+        return F.interpolate(x, scale_factor=2, mode=mode).sin()
+
+    x = torch.randn(2, 3, *[5] * rank, requires_grad=True)
+    stock, stock_code = generated_code(model, x, backward=True)
+    captured = capture(model, x)
+    problem = whole_problem(captured)
+    inputs = problem.inputs(0)
+    replayed = problem.baseline.load(b"").timed(inputs)
+    exact = problem.reference(inputs, exact=True).outputs
+    torch.testing.assert_close(replayed, exact, check_dtype=False, atol=1e-5, rtol=1e-5)
+    kernels = [
+        f"= torch.ops.aten.upsample_{mode}{rank}d{end}.default(" for end in ("", "_backward")
+    ]
+    for only, counts in [(f"{rank}d f32", [1, 0]), ("_backward", [0, 1])]:
+        publish(db, captured, plan_with(captured, "aten", only))
+        tunesmith.enable(db)
+        tuned, code = generated_code(model, x, backward=True)
+        assert [code.count(kernel) for kernel in kernels] == counts
+        torch.testing.assert_close(tuned, stock)
+    tunesmith.disable()
+    assert not any(
+        kernel in stock_code + generated_code(model, x, backward=True)[1] for kernel in kernels
+    )

@@ -1,6 +1,7 @@
 """The loop from tasks to plans, with real workers. Each gain that a test needs is many-fold."""
 
 import json
+import math
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -13,7 +14,6 @@ from tests.support import plan_with, services_for, whole_problem
 from tunesmith.capture.call import capture_call
 from tunesmith.coordinator.confirm import Proposal, confirm
 from tunesmith.coordinator.subject import untuned_subjects
-from tunesmith.coordinator.tuning import tune_subjects
 from tunesmith.report.assemble import graph_reports
 from tunesmith.report.result import Result
 from tunesmith.rules import registry
@@ -38,17 +38,6 @@ def distances(a, b):
 @pytest.fixture
 def points():
     return torch.randn(256, 64), torch.randn(512, 64)
-
-
-@pytest.fixture
-def tune(db, pool, run):
-    def tune(workload, **more):
-        services = services_for(db, pool, **more)
-        if subjects := untuned_subjects(workload, services.journal.database):
-            run(tune_subjects(subjects, services))
-        return graph_reports(services.journal.database, workload)
-
-    return tune
 
 
 def rows(db, query):
@@ -223,3 +212,48 @@ def test_what_loses_in_the_whole_graph_is_dropped_and_the_rest_kept(db, pool, ru
         True,
         None,
     )
+
+
+def test_a_users_rule_that_is_wrong_only_for_special_values_is_rejected_and_named(
+    tune, monkeypatch
+):
+    monkeypatch.setattr(registry, "_built_in", {})
+
+    def by_repeated_maximum(x, k, find):
+        picks, left = [], x
+        for _ in range(k):
+            picks.append(find(left))
+            left = left.scatter(-1, picks[-1], -math.inf)
+        return x.gather(-1, indices := torch.cat(picks, -1)), indices
+
+    @tunesmith.rule(aten.topk)
+    def repeats_masked_places(x, k):
+        return by_repeated_maximum(x, k, lambda left: left.argmax(-1, keepdim=True))
+
+    @tunesmith.rule(aten.topk)
+    def skips_nan(x, k):
+        return x.nan_to_num(-math.inf, math.inf, -math.inf).topk(k)
+
+    (report,) = tune(capture_call(lambda x: x.topk(3), [torch.randn(2048, 16)], {}))
+    (only,) = report.sites
+    assert {each.variant: each.reason.split(" in its")[0] for each in only.rejected} == {
+        "repeats_masked_places": "with fully masked rows",
+        "skips_nan": "with NaN",
+    }
+    assert only.choice in ("stock", "aten")
+
+
+def test_a_rule_wins_through_a_choice_for_what_it_emits(tune, db, points):
+    # Alone it is no faster than stock, and the fast rule is not valid for the site itself.
+    @tunesmith.rule(aten._cdist_forward)
+    def batched(a, b, p, mode):
+        return aten._cdist_forward(a[None], b[None], p, mode)[0]
+
+    @tunesmith.rule(aten._cdist_forward, when=lambda a, b, p, mode: a.dim() == 3)
+    def broadcast_distance(a, b, p, mode):
+        return (a[:, :, None] - b[:, None]).abs().sum(-1)
+
+    workload = capture_call(distances, points, {})
+    (report,) = tune(workload)
+    assert [each.choice for each in report.sites] == ["batched (broadcast_distance)"]
+    assert not untuned_subjects(workload, Database(db))

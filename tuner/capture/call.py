@@ -24,15 +24,22 @@ def capture_call(
         function = torch.compile(function, **compile_arguments)
     elif compile_arguments:
         raise TunesmithError(f"{name} is compiled already, so it takes no torch.compile arguments.")
+    return capture_calls(name, lambda: function(*inputs))
+
+
+def capture_calls(name: str, program: Callable[[], object]) -> Workload:
     recorder = Recorder()
     hook.forget_compiled_code()
     previous = hook.set_handler("capture", recorder)
     try:
-        function(*inputs)
+        program()
     finally:
         hook.set_handler("capture", previous)
         hook.forget_compiled_code()
-    graphs = [graph.used(recorder.calls[key], True) for key, graph in recorder.graphs.items()]
+    graphs = [
+        graph.used(recorder.calls[key], True, recorder.seen.get(key))
+        for key, graph in recorder.graphs.items()
+    ]
     if not graphs:
         raise TunesmithError(f"{name} gave Inductor nothing to compile, so nothing can be tuned.")
     return Workload(name, graphs, registered())

@@ -13,15 +13,16 @@ from tunesmith.graph import operators
 from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, INPUT, TANGENT, Graph, Node, Ref
 from tunesmith.graph.samples import Kept, Sample, sample_of
 from tunesmith.graph.spec import TensorSpec, plain
+from tunesmith.graph.symbolic import is_traced, known
 
 
-def convert(trace: Trace) -> tuple[Graph, dict[int, Sample]]:
-    """The graph, and a sample of each input whose values the program showed."""
+def convert(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[int, int]]:
+    """The graph; a sample of each input that the program showed; and which argument that was."""
     converter = _Converter(trace)
     *body, output = trace.module.graph.nodes
     for node in body:
         converter.add(node)
-    return converter.finish(output.args[0]), converter.samples
+    return converter.finish(output.args[0]), converter.samples, converter.places
 
 
 class _Converter:
@@ -31,14 +32,18 @@ class _Converter:
         self._indices: dict[fx.Node, int] = {}
         self._updates: dict[int, int] = {}
         self.samples: dict[int, Sample] = {}
+        self.places: dict[int, int] = {}
 
     def add(self, source: fx.Node) -> None:
+        if _number(source) is not None:
+            return  # those that read it get its formula
         index = self._indices[source] = len(self._nodes)
         result = _result(source.meta.get("val"))
         if source.op == "placeholder":
             node = Node(TANGENT if "tangents" in source.name else INPUT, result)
-            if result and source in self._trace.arguments:
-                self.samples[index] = sample_of(self._trace.arguments[source])
+            if result and source in self._trace.places:
+                self.places[index] = self._trace.places[source]
+                self.samples[index] = sample_of(self._trace.inputs[self.places[index]])
         elif source.op == "get_attr":
             node = self._constant(
                 index, operator.attrgetter(str(source.target))(self._trace.module)
@@ -74,7 +79,7 @@ class _Converter:
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, fx.Node):
-            return Ref(self._indices[value])
+            return Ref(self._indices[value]) if value in self._indices else _number(value)
         return torch.device(value.type) if isinstance(value, torch.device) else value
 
     def _obstacle(self, op: Any, node: Node) -> str | None:
@@ -108,16 +113,31 @@ class _Converter:
         return True
 
     def finish(self, returned: Sequence[Any]) -> Graph:
-        indices = [self._indices[item] if isinstance(item, fx.Node) else None for item in returned]
+        indices = [self._indices.get(item) for item in returned]
         count = self._trace.forward_outputs
         # There is a gradient, or None, for each of the placeholders, which come first.
-        gradients = enumerate(indices[count:]) if count is not None else iter(())
-        return Graph(
+        primals = map(self._indices.get, self._trace.module.graph.nodes)
+        gradients = zip(primals, [] if count is None else indices[count:], strict=False)
+        graph = Graph(
             tuple(self._nodes),
             tuple(index for index in indices[:count] if index is not None),
             tuple(self._updates.items()),
-            tuple((primal, value) for primal, value in gradients if value is not None),
+            tuple(
+                (primal, value)
+                for primal, value in gradients
+                if primal is not None and value is not None
+            ),
+            sizes=self._trace.sizes,
         )
+        if not all(f.free_symbols <= {size.expr for size in graph.sizes} for f in graph.formulas):
+            raise ValueError("its sizes do not follow from its arguments")
+        return graph
+
+
+def _number(node: fx.Node) -> Any:
+    """Its value, if it is a number that sizes alone decide."""
+    value = node.meta.get("val")
+    return None if not is_traced(value) or is_traced(number := known(value)) else number
 
 
 def _name(op: Any) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tunesmith.capture.recorder import Recorder
+from tunesmith.capture.seen import Seen
 from tunesmith.capture.workload import CapturedGraph, Identity, Workload
 from tunesmith.errors import TunesmithError
 from tunesmith.rules.registry import Rule, registered
@@ -61,7 +62,8 @@ class Reporter:
             rules = {
                 key: _packed(rule) for key, rule in registered().items() if not rule.is_built_in
             }
-            self._write(f"{pid}.usage", (recorder.calls, recorder.ran_backward, rules, sys.path))
+            usage = (recorder.calls, recorder.ran_backward, recorder.seen, rules, sys.path)
+            self._write(f"{pid}.usage", usage)
             self._last_save = time.monotonic()
 
     def _write(self, name: str, value: object) -> None:
@@ -83,17 +85,21 @@ def collect(folder: Path, name: str) -> Workload:
     """Merge what the script's processes left, and remove it."""
     calls: Counter[Identity] = Counter()
     ran_backward: set[Identity] = set()
+    seen: dict[Identity, Seen] = {}
     rules = {key: rule for key, rule in registered().items() if rule.is_built_in}
-    for their_calls, their_backward, packed_rules, path in _take(folder, "usage"):
+    for their_calls, their_backward, their_seen, packed_rules, path in _take(folder, "usage"):
         calls += their_calls
         ran_backward |= their_backward
+        seen |= {key: seen.get(key, Seen()).merged(sizes) for key, sizes in their_seen.items()}
         sys.path.extend(entry for entry in path if entry not in sys.path)  # for what rules import
         for (op, rule_name), packed in packed_rules.items():
             if isinstance(packed, str):
                 raise TunesmithError(f"The rule {rule_name} cannot be sent to workers: {packed}")
             rules[op, rule_name] = pickle.loads(packed)
     graphs: dict[Identity, CapturedGraph] = {g.identity: g for g in _take(folder, "graph")}
-    used = [graph.used(calls[key], key in ran_backward) for key, graph in graphs.items()]
+    used = [
+        graph.used(calls[key], key in ran_backward, seen.get(key)) for key, graph in graphs.items()
+    ]
     return Workload(name, used, rules)
 
 

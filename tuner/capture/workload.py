@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tunesmith.capture.seen import Seen
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.samples import Sample
+from tunesmith.graph.symbolic import Point
 from tunesmith.rules.registry import Rules
 from tunesmith.target import Target
 
@@ -21,16 +23,30 @@ class CapturedGraph:
     samples: dict[int, Sample] = field(default_factory=dict)  # by node; never stored
     skipped: str | None = None  # why there is no `graph`
     calls: int = 0
+    seen: Seen | None = None  # if its sizes are dynamic
 
     @property
     def identity(self) -> Identity:
         return self.target.key, self.key
 
-    def used(self, calls: int, backward: bool) -> "CapturedGraph":
+    def used(self, calls: int, backward: bool, seen: Seen | None) -> "CapturedGraph":
         graph = self.graph and replace(
             self.graph, runs_backward=backward and bool(self.graph.gradients)
         )
-        return replace(self, graph=graph, calls=calls)
+        used = replace(self, graph=graph, calls=calls, seen=seen if seen and seen.calls else None)
+        if graph and graph.sizes and not used.seen:
+            return replace(used, graph=None, skipped="its sizes are dynamic, and it never ran")
+        return used.at_typical_sizes()
+
+    def at_typical_sizes(self) -> "CapturedGraph":
+        return self.at(self.seen.examples[self.seen.typical].point) if self.seen else self
+
+    def at(self, point: Point) -> "CapturedGraph":
+        """A dynamic graph at other sizes. Its samples fit them only if an example has them."""
+        assert self.graph and self.seen
+        kept = [each.samples for each in self.seen.examples.values() if each.point == point]
+        samples = {**self.samples, **next(iter(kept), {})}
+        return replace(self, graph=self.graph.at(point), samples=samples)
 
 
 @dataclass(frozen=True)

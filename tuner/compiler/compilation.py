@@ -16,6 +16,8 @@ from tunesmith.digest import digest
 from tunesmith.target import DEVICES, Target
 
 if TYPE_CHECKING:
+    from tunesmith.compiler.constraint import Constraint
+    from tunesmith.compiler.dynamic import DynamicSizes
     from tunesmith.compiler.rewrites import Rewrites
 
 
@@ -31,6 +33,34 @@ class Compilation:
 
     def rewritten(self, rewrites: "Rewrites") -> Any:
         return rewrites.compile(self.entry, self.module, self.inputs, self.arguments)
+
+    def prepare_apart(
+        self, rewrites: "Rewrites", hints: Sequence[int]
+    ) -> Callable[[], tuple[Any, "Constraint"]]:
+        """A compile of a copy at other sizes, to make after stock's. It returns what it assumed."""
+        from torch._guards import TracingContext, tracing
+
+        from tunesmith.compiler.fakes import Symbols
+        from tunesmith.compiler.trace import dynamo_copy
+
+        module, symbols = dynamo_copy(self.module), Symbols(tuple(hints))
+        fakes = self.sizes.fakes(symbols)
+
+        def compile_copy() -> tuple[Any, "Constraint"]:
+            with tracing(TracingContext(symbols.mode)):
+                return rewrites.compile(self.entry, module, fakes, self.arguments), symbols.assumed
+
+        return compile_copy
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(isinstance(value, torch.SymInt) for value in self.inputs)
+
+    @cached_property
+    def sizes(self) -> "DynamicSizes":
+        from tunesmith.compiler.dynamic import DynamicSizes
+
+        return DynamicSizes(self.module, self.inputs)
 
     @property
     def is_from_dynamo(self) -> bool:
@@ -53,14 +83,15 @@ class Compilation:
         device = self.target.device
         autocast = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
         modes = [torch.is_grad_enabled(), autocast, str(torch.get_default_dtype())]
-        return digest(describe(self.module, self.inputs), modes, self.options)
+        sizes = self.sizes.description if self.is_dynamic else None
+        return digest(describe(self.module, self.inputs, sizes), modes, self.options)
 
     @cached_property
     def target(self) -> Target:
         gpus = [device.index for device in self._devices if device.type == "cuda"]
         return Target.current("cuda", gpus[0]) if gpus else Target.current("cpu")
 
-    @property
+    @cached_property
     def obstacle(self) -> str | None:
         """Why no part of this graph can be tuned, if so."""
         from tunesmith.compiler.options import obstacle_in
@@ -69,8 +100,8 @@ class Compilation:
             return f"it runs on {', '.join(sorted(others))}"
         if sum(device.type == "cuda" for device in self._devices) > 1:
             return "it spans several GPUs"
-        if any(isinstance(value, torch.SymInt) for value in self.inputs):
-            return "its sizes are dynamic; torch.compile(dynamic=False) gives a graph per size"
+        if self.is_dynamic and (obstacle := self.sizes.obstacle):
+            return obstacle
         return obstacle_in(self.options)
 
     @property

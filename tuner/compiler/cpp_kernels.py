@@ -5,23 +5,20 @@ buffers first. With the calls gone, a deep model would hold every layer's activa
 """
 
 import functools
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
+
+from tunesmith.compiler.scope import setting
 
 _enders: ContextVar[Collection[str]] = ContextVar("kernel_enders", default=())
 
 
-@contextmanager
-def ending_kernels_after(ops: Collection[str]) -> Iterator[None]:
+def ending_kernels_after(ops: Collection[str]) -> AbstractContextManager[None]:
     if ops:
         _wrap_code_generator()
-    token = _enders.set(ops)
-    try:
-        yield
-    finally:
-        _enders.reset(token)
+    return setting(_enders, ops)
 
 
 @functools.cache

@@ -1,10 +1,16 @@
-"""Tensors that have a size, layout and device, but no memory."""
+"""Tensors that have a size, layout and device but no memory, and sizes that are symbols."""
 
 import functools
 from typing import Any
 
+import sympy
+import torch
+from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+from tunesmith.compiler.constraint import Constraint
+from tunesmith.graph.symbolic import Point
 
 
 def fake_mode() -> Any:
@@ -13,3 +19,33 @@ def fake_mode() -> Any:
 
 
 shared_fake_mode = functools.cache(fake_mode)
+
+
+class Symbols:
+    """A trace's dynamic sizes. What it assumes of them never reaches Dynamo, so never recompiles."""
+
+    def __init__(self, hints: Point) -> None:
+        self.mode = fake_mode()
+        self.numbers = [self._number(place, hint) for place, hint in enumerate(hints)]
+        self.names = [number.node.expr for number in self.numbers]
+
+    def _number(self, place: int, hint: int) -> torch.SymInt:
+        env, source = self.mode.shape_env, ConstantSource(f"size{place}")
+        # A size of 0 or 1 is never dynamic, but a counter may be.
+        create = env.create_symbol if hint > 1 else env.create_unspecified_symbol
+        symbol = create(hint, source, DimDynamic.DYNAMIC)
+        number: torch.SymInt = env.create_symintnode(symbol, hint=hint, source=source)
+        return number
+
+    @property
+    def assumed(self) -> Constraint:
+        """Where the code that was traced so far is valid."""
+        env = self.mode.shape_env
+        clauses = [guard.expr for guard in env.guards]
+        for name in self.names:
+            ends = env.var_to_range[name]
+            bounds = [(sympy.Ge, ends.lower), (sympy.Le, ends.upper)]
+            clauses += [is_(name, end, evaluate=False) for is_, end in bounds if end.is_Integer]
+            if name in env.replacements:
+                clauses.append(sympy.Eq(name, env.replacements[name]))
+        return Constraint(self.names, clauses)

@@ -10,8 +10,13 @@ from torch.fx import GraphModule, Node
 from tunesmith.graph.spec import TensorSpec, plain
 
 
-def describe(module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
-    return [_describe_module(module), [_describe(value, {}) for value in inputs]]
+def describe(module: GraphModule, inputs: Sequence[Any], sizes: list[str] | None) -> list[Any]:
+    """`sizes` stand for those of the inputs, if any are dynamic."""
+    if sizes is None:
+        return [_describe_module(module), [_describe(value, {}) for value in inputs]]
+    tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
+    kinds = [[str(t.dtype), t.device.type, t.dim(), t.requires_grad] for t in tensors]
+    return [_describe_module(module), kinds, sizes]
 
 
 def _describe_module(module: GraphModule) -> list[Any]:

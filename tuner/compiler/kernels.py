@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
 import torch
+
+from tunesmith.compiler.scope import setting
 
 SourceEditor = Callable[[str], str]
 NAME = "unnamed_kernel"  # of the function in every source that an editor sees
@@ -15,16 +17,11 @@ NAME = "unnamed_kernel"  # of the function in every source that an editor sees
 _editor: ContextVar[SourceEditor | None] = ContextVar("kernel_editor", default=None)
 
 
-@contextmanager
-def editing_kernels(editor: SourceEditor | None) -> Iterator[None]:
+def editing_kernels(editor: SourceEditor | None) -> AbstractContextManager[None]:
     """Pass each kernel's source through `editor` as it is generated, so caches keep the result."""
     if editor:
         _wrap_code_generator()
-    token = _editor.set(editor)
-    try:
-        yield
-    finally:
-        _editor.reset(token)
+    return setting(_editor, editor)
 
 
 @functools.cache

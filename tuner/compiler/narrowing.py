@@ -10,6 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from tunesmith.compiler.editing import add_call
 from tunesmith.graph.spec import TensorSpec
 
 _SLICE = torch.ops.aten.slice.Tensor
@@ -21,8 +22,7 @@ def slice_early(module: GraphModule) -> None:
     while pending:
         cut = pending.pop()
         source: Any = cut.args[0]
-        is_static = cut.all_input_nodes == [source] and len(cut.args) > 1
-        if is_static and _is_pointwise(source) and len(source.users) == 1:
+        if len(cut.args) > 1 and _is_pointwise(source) and len(source.users) == 1:
             pending += _swap(module, source, cut)
     module.recompile()
 
@@ -48,23 +48,17 @@ def _swap(module: GraphModule, source: Node, cut: Node) -> list[Node]:
     full = source.meta["val"]
     from_end = dim % full.dim() - full.dim()  # where broadcasting lines operands up
 
-    def call(op: Any, args: Any, kwargs: Any) -> Node:
-        node = module.graph.call_function(op, args, kwargs)
-        fake_args, fake_kwargs = map_arg((args, kwargs), lambda used: used.meta["val"])
-        with full.fake_mode:
-            node.meta = {**source.meta, "val": op(*fake_args, **fake_kwargs)}
-        node.meta.pop("tensor_meta", None)
-        return node
-
-    with module.graph.inserting_before(source):
+    with module.graph.inserting_before(cut):
         cuts = {
-            operand: call(_SLICE, (operand, value.dim() + from_end, *bounds), cut.kwargs)
+            operand: add_call(
+                source, _SLICE, (operand, value.dim() + from_end, *bounds), cut.kwargs
+            )
             for operand in source.all_input_nodes
             if (value := operand.meta["val"]).dim() >= -from_end
             and value.shape[from_end] == full.shape[from_end]
         }
         args, kwargs = map_arg((source.args, source.kwargs), lambda used: cuts.get(used, used))
-        cut.replace_all_uses_with(call(source.target, args, kwargs))
+        cut.replace_all_uses_with(add_call(source, source.target, args, kwargs))
     module.graph.erase_node(cut)
     module.graph.erase_node(source)
     return list(cuts.values())

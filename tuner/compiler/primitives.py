@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp.decompositions import _grid_sampler_2d
 from torch._inductor import inductor_prims
 from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
@@ -14,8 +16,16 @@ from torch.utils._pytree import tree_any, tree_map_only
 from tunesmith.graph.operators import Operator
 from tunesmith.graph.site import key_of_call
 
-# The sites that the compile under way must leave to ATen.
-library_sites: ContextVar[set[str] | None] = ContextVar("library_sites", default=None)
+
+@dataclass(frozen=True)
+class Requests:
+    """Sites that the compile under way must treat in a special way, once it has traced them."""
+
+    library: set[str] = field(default_factory=set)
+    fused: set[str] = field(default_factory=set)
+
+
+requests: ContextVar[Requests | None] = ContextVar("requests", default=None)
 
 
 def stored(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
@@ -33,9 +43,22 @@ def stored(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
 
 def library_call(op: Operator, *args: Any, **kwargs: Any) -> Any:
     """Call the ATen kernel, where Inductor would generate code or pick a layout of its own."""
-    if (sites := library_sites.get()) is not None and (site := key_of_call(op, args, kwargs)):
-        sites.add(site)
+    if (asked := requests.get()) and (site := key_of_call(op, args, kwargs)):
+        asked.library.add(site)
     return op(*args, **kwargs)
+
+
+def cudnn_fused_convolution(*args: Any) -> Any:
+    """A convolution that takes in what follows it, where that ends in a ReLU."""
+    op = torch.ops.aten.convolution.default
+    if (asked := requests.get()) and (site := key_of_call(op, args, {})):
+        asked.fused.add(site)
+    return op(*args)
+
+
+def decomposed_grid_sample(*args: Any) -> Any:
+    """Its last argument says whether coordinates are computed for each channel."""
+    return _grid_sampler_2d(*args)
 
 
 def results_of(op: Operator, *args: Any, **kwargs: Any) -> Any:

@@ -4,9 +4,10 @@ A training graph goes in as one autograd function, so that Inductor partitions i
 and backward, and saves and recomputes, as it does for the user.
 """
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -16,16 +17,29 @@ from torch._guards import TracingContext, tracing
 from torch._inductor import compile_fx, config
 from torch.compiler._cache import CacheArtifactManager
 
-from tunesmith.compiler.compilation import Compilation
-from tunesmith.compiler.fakes import fake_mode
+from tunesmith.compiler import upsampling
+from tunesmith.compiler.constraint import Constraint
+from tunesmith.compiler.fakes import Symbols
 from tunesmith.compiler.hook import unhandled
 from tunesmith.compiler.options import CUDA_GRAPHS, as_patches
 from tunesmith.compiler.rewrites import Rewrites
+from tunesmith.graph import operators
 from tunesmith.graph.evaluate import call, evaluate
 from tunesmith.graph.ir import TANGENT, Graph
+from tunesmith.graph.symbolic import Point
+from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Program
 
 _graphs: dict[str, "_Step"] = {}
+_LEAST_COVERAGE = 0.25  # of a dynamic graph's work, for which a candidate's code must be valid
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """For a dynamic graph: the sizes to compile it for, and the program's work at each size."""
+
+    hints: Point | None = None  # default: the graph's present ones
+    weights: Mapping[Point, int] = field(default_factory=dict)
 
 
 class _Step:
@@ -53,19 +67,29 @@ class _Step:
             matched.append(output)
         return matched
 
+    def at(self, point: Sequence[Any]) -> "_Step":
+        moved = copy.copy(self)
+        moved.graph = self.graph.at(point)
+        return moved
+
+    def _call(self, index: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if (op := self.graph.nodes[index].op) in upsampling.OPERATORS:
+            return upsampling.call(operators.resolve(op), args)
+        return call(self.graph, index, args, kwargs)
+
     def forward(self, primals: Sequence[Tensor]) -> dict[int, Any]:
         values = {
             index: tensor.clone() if index in self.updated else tensor
             for index, tensor in zip(self.primals, primals, strict=True)
         }
-        evaluate(self.graph, values, self.graph.forward, partial(call, self.graph))
+        evaluate(self.graph, values, self.graph.forward, self._call)
         return values
 
     def backward(self, values: dict[int, Any], given: Sequence[Tensor]) -> list[Tensor | None]:
         for tangent, output in zip(self.tangents, self.differentiable, strict=True):
             values[tangent] = given[self.returned.index(output)]
         needed = self.graph.ancestors(self.gradients.values())
-        evaluate(self.graph, values, needed, partial(call, self.graph))
+        evaluate(self.graph, values, needed, self._call)
         return [values[self.gradients[i]] if i in self.gradients else None for i in self.primals]
 
 
@@ -84,8 +108,8 @@ class _Training(torch.autograd.Function):
         return None, *ctx.step.backward(dict(ctx.values), given)
 
 
-def run_stored_graph(key: str, *primals: Tensor) -> Sequence[Tensor]:
-    step = _graphs[key]
+def run_stored_graph(key: str, sizes: Sequence[Any], *primals: Tensor) -> Sequence[Tensor]:
+    step = _graphs[key].at(sizes)
     if step.gradients:
         results = _Training.apply(step, *primals)
     else:
@@ -99,35 +123,55 @@ def run_stored_graph(key: str, *primals: Tensor) -> Sequence[Tensor]:
 
 def _module(step: _Step) -> torch.fx.GraphModule:
     graph = torch.fx.Graph()
+    sizes = [graph.placeholder(f"size_{place}") for place in range(len(step.graph.sizes))]
     primals = [graph.placeholder(f"input_{index}") for index in step.primals]
-    results = graph.call_function(run_stored_graph, (step.graph.key, *primals))
+    results = graph.call_function(run_stored_graph, (step.graph.key, sizes, *primals))
     proxy: Any = torch.fx.Proxy(results)
     graph.output(tuple(proxy[position].node for position in range(len(step.returned))))
     return torch.fx.GraphModule({}, graph)
 
 
-def compile_graph(graph: Graph, options: Mapping[str, Any], rewrites: Rewrites) -> Program:
+def compile_graph(
+    graph: Graph, options: Mapping[str, Any], rewrites: Rewrites, sizing: Sizing | None = None
+) -> Program:
     """A function from the graph's inputs to its results. Compiling allocates no tensor."""
-    step = _graphs[graph.key] = _Step(graph)
-    mode = fake_mode()
-    with mode:
-        fakes = [graph.spec(i).empty().requires_grad_(i in step.gradients) for i in step.primals]
+    sizing, point = sizing or Sizing(), tuple(map(int, graph.sizes))
+    hints = sizing.hints if point and sizing.hints else point
+    step = _Step(graph.at(hints))
+    _graphs[step.graph.key] = step
+    symbols = Symbols(hints)
+    with symbols.mode:
+        spec = step.graph.at(symbols.numbers).spec
+        fakes = [spec(i).empty().requires_grad_(i in step.gradients) for i in step.primals]
     # The timer takes launch overhead out where CUDA graphs would.
     patches = as_patches({**options, CUDA_GRAPHS: False})
-    arguments = {"config_patches": patches, "ignore_shape_env": True}
+    arguments = {"config_patches": patches, "ignore_shape_env": not point}
     cacheable = {f"{__name__}.{run_stored_graph.__name__}": "1"}  # its first argument names it
     with (
         unhandled(),
-        tracing(TracingContext(mode)),
+        tracing(TracingContext(symbols.mode)),
         torch.set_grad_enabled(bool(step.gradients)),
         config.patch(unsafe_marked_cacheable_functions=cacheable),
         functorch_config.patch(force_non_lazy_backward_lowering=True),
     ):
-        compilation = Compilation(compile_fx.compile_fx, _module(step), fakes, arguments)
-        return _program(step, compilation.rewritten(rewrites))
+        inputs = [*symbols.numbers, *fakes]
+        compiled = rewrites.compile(compile_fx.compile_fx, _module(step), inputs, arguments)
+    if point:
+        _require_valid(symbols.assumed, point, sizing.weights)
+    return _program(step, compiled, point)
 
 
-def _program(step: _Step, compiled: Any) -> Program:
+def _require_valid(assumed: Constraint, point: Point, weights: Mapping[Point, int]) -> None:
+    if not assumed.holds(point):
+        raise TrialError("inconclusive", f"its code is not valid at the sizes {list(point)}")
+    if weights:
+        work = torch.tensor([*map(float, weights.values())])
+        coverage = float(work[assumed.holds_for_each(list(weights))].sum() / work.sum())
+        if coverage < _LEAST_COVERAGE:
+            raise TrialError("inconclusive", f"it is valid for {coverage:.0%} of the work seen")
+
+
+def _program(step: _Step, compiled: Any, point: Point) -> Program:
     graph = step.graph
     at = {index: position for position, index in enumerate(graph.inputs)}
     primal_places = [at[index] for index in step.primals]
@@ -141,7 +185,7 @@ def _program(step: _Step, compiled: Any) -> Program:
         for place in counters:
             inputs[place] = inputs[place].clone()
         leaves = [inputs[at[index]].requires_grad_() for index in step.gradients]
-        returned = compiled(*[inputs[place] for place in primal_places])
+        returned = compiled(*point, *[inputs[place] for place in primal_places])
         results = [returned[place] for place in output_places]
         results += [inputs[at[index]] for index in step.updated]
         if graph.runs_backward:

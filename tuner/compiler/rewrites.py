@@ -3,17 +3,21 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch._inductor import compile_fx, config
 from torch._inductor.decomposition import select_decomp_table
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from tunesmith.compiler import upsampling
 from tunesmith.compiler.cpp_kernels import ending_kernels_after
+from tunesmith.compiler.cudnn import fuse_epilogues
 from tunesmith.compiler.kernels import SourceEditor, editing_kernels
 from tunesmith.compiler.lowering import call_aten_kernels
 from tunesmith.compiler.narrowing import slice_early
+from tunesmith.compiler.primitives import Requests, conformed, requests, results_of
+from tunesmith.compiler.scope import setting
 from tunesmith.graph import operators
 from tunesmith.graph.site import key_of_call, operator_of
 
@@ -22,9 +26,15 @@ compiler_config: Any = torch.compiler.config
 
 
 @dataclass(frozen=True)
+class Choice:
+    compute: Decomposition
+    inner: Mapping[str, "Choice"] = field(default_factory=dict)  # for the sites that it emits
+
+
+@dataclass(frozen=True)
 class Rewrites:
     tag: str  # names all that follows, for torch's caches
-    decompositions: Mapping[str, Decomposition] = field(default_factory=dict)  # by site key
+    decompositions: Mapping[str, Choice] = field(default_factory=dict)  # by site key
     aten_sites: frozenset[str] = frozenset()
     edit_kernel: SourceEditor | None = None
 
@@ -37,9 +47,9 @@ class Rewrites:
     ) -> Any:
         patches = arguments.get("config_patches") or {}
         with config.patch({name: patches[name] for name in patches.keys() & {"fallback_random"}}):
-            table = dict(select_decomp_table())
-        for op in _operators([*self.decompositions, *self.aten_sites]):
-            table[op] = self._entry(op, table.get(op))
+            stock = select_decomp_table()
+        asked = Requests(library=set(self.aten_sites))
+        table = _Table(self.decompositions, asked).over(stock)
         tag = f"{compiler_config.cache_key_tag}+tunesmith-{self.tag}"
 
         @contextmanager
@@ -54,51 +64,47 @@ class Rewrites:
                 kwargs["get_decomp_fn"] = select_decomp_table
             if self.decompositions:
                 slice_early(graph)
-            call_aten_kernels(graph, _operators(self.aten_sites), self.aten_sites)
+                fuse_epilogues(graph, asked.fused)
+            call_aten_kernels(graph, asked.library)
             with in_force(), ending_kernels_after({*map(operator_of, self.decompositions)}):
                 return compile_fx.compile_fx_inner(graph, *args, **kwargs)
 
-        with in_force():
+        sites = [*self.decompositions, *self.aten_sites]
+        with in_force(), setting(requests, asked), upsampling.exposing(sites):
             return entry(
                 module, inputs, inner_compile=inner_compile, decompositions=table, **arguments
             )
 
-    def _entry(self, op: operators.Operator, stock: Decomposition | None) -> Decomposition:
-        active: set[str] = set()  # a rule that emits its own site gets stock there
 
-        def decompose(*args: Any, **kwargs: Any) -> Any:
-            site = key_of_call(op, args, kwargs)
-            if site in self.aten_sites:
+class _Table:
+    """Inductor's decompositions, with each call first matched against the choices in scope."""
+
+    def __init__(self, choices: Mapping[str, Choice], asked: Requests) -> None:
+        self._scope = choices
+        self._asked = asked
+
+    def over(self, stock: Mapping[Any, Decomposition]) -> dict[Any, Decomposition]:
+        chosen = {operators.resolve(operator_of(site)) for site in _all_sites(self._scope)}
+        return {op: partial(self._decompose, op, stock.get(op)) for op in {*stock, *chosen}}
+
+    def _decompose(self, op: Any, stock: Decomposition | None, /, *args: Any, **kwargs: Any) -> Any:
+        prefix = f"{op}/"
+        may_match = any(site.startswith(prefix) for site in (*self._scope, *self._asked.library))
+        site = key_of_call(op, args, kwargs) if may_match else None
+        if site is None or site not in self._scope:
+            if stock is None or site in self._asked.library:
                 return NotImplemented
-            if site is None or site in active or site not in self.decompositions:
-                return stock(*args, **kwargs) if stock else NotImplemented
-            active.add(site)
-            try:
-                result = self.decompositions[site](*args, **kwargs)
-            finally:
-                active.remove(site)
-            with disable_proxy_modes_tracing():
-                expected = op(*args, **kwargs)
-            if isinstance(expected, torch.Tensor):
-                return _like(expected, result)
-            return tuple(_like(*pair) for pair in zip(expected, result, strict=True))
-
-        return decompose
+            return stock(*args, **kwargs)
+        outer, choice = self._scope, self._scope[site]
+        self._scope = choice.inner  # so a rule that emits its own site gets stock there
+        try:
+            result = choice.compute(*args, **kwargs)
+        finally:
+            self._scope = outer
+        return conformed(results_of(op, *args, **kwargs), result)
 
 
-def _operators(site_keys: Any) -> set[operators.Operator]:
-    return {operators.resolve(operator_of(key)) for key in site_keys}
-
-
-def _like(expected: torch.Tensor | None, result: Any) -> Any:
-    """A rule's result with the operator's strides, on which later views depend."""
-    if expected is None:
-        return None
-    wanted = f"{expected.dtype} {list(expected.shape)}"
-    got = f"{result.dtype} {list(result.shape)}" if isinstance(result, torch.Tensor) else result
-    if got != wanted:
-        raise TypeError(f"the rule returned {got} where the operator returns {wanted}")
-    if result.stride() == expected.stride():
-        return result
-    order = sorted(range(expected.dim()), key=lambda dim: -expected.stride()[dim])
-    return result.permute(order).contiguous().permute([order.index(d) for d in range(len(order))])
+def _all_sites(choices: Mapping[str, Choice]) -> Iterator[str]:
+    for site, choice in choices.items():
+        yield site
+        yield from _all_sites(choice.inner)

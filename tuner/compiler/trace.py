@@ -14,14 +14,19 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule
 
-from tunesmith.compiler.fakes import fake_mode
+from tunesmith.compiler import upsampling
+from tunesmith.compiler.dynamic import DynamicSizes
+from tunesmith.compiler.fakes import Symbols
+from tunesmith.graph.symbolic import Symbolic, symbolic
 
 
 @dataclass(frozen=True)
 class Trace:
     module: GraphModule
     forward_outputs: int | None  # gradients follow them; None if there is no backward
-    arguments: dict[torch.fx.Node, Any]  # the caller's value for each placeholder that has one
+    inputs: Sequence[Any]
+    places: dict[torch.fx.Node, int]  # in `inputs`, for each placeholder with a real value there
+    sizes: tuple[Symbolic, ...]
 
 
 class _Traced(Exception):
@@ -37,20 +42,32 @@ def private_copy(module: GraphModule) -> GraphModule:
     return GraphModule(module, graph)
 
 
-def trace(module: GraphModule, inputs: Sequence[Any]) -> Trace:
+def dynamo_copy(module: GraphModule) -> GraphModule:
+    """A private copy that still says which inputs stay in place, as CUDA graphs must know."""
+    copied = private_copy(module)
+    copied.meta.update(module.meta)
+    for owner, original in [
+        (copied, module),
+        *zip(copied.graph.nodes, module.graph.nodes, strict=True),
+    ]:
+        for name in ("_param_name_to_source", "_dynamo_source"):
+            if hasattr(original, name):
+                setattr(owner, name, getattr(original, name))
+    return copied
+
+
+def trace(module: GraphModule, inputs: Sequence[Any], sizes: DynamicSizes) -> Trace:
     """Runs nothing, and leaves no guard or cache entry behind."""
 
     def stop(*args: Any, num_fwd_outputs: int | None = None, **_: Any) -> NoReturn:
         raise _Traced(args[0], num_fwd_outputs)
 
-    mode = fake_mode()
-    fakes = [
-        mode.from_tensor(value, static_shapes=True) if isinstance(value, torch.Tensor) else value
-        for value in inputs
-    ]
+    symbols = Symbols(sizes.hints)
+    fakes = sizes.fakes(symbols)
     dropout = torch.ops.aten.native_dropout.default
     settings = functorch_config.patch(enable_autograd_cache=False, unlift_effect_tokens=True)
-    with tracing(TracingContext(mode)), enable_python_dispatcher(), settings:
+    context = tracing(TracingContext(symbols.mode))
+    with context, enable_python_dispatcher(), settings, upsampling.exposed():
         try:
             aot_module_simplified(
                 module,
@@ -65,10 +82,13 @@ def trace(module: GraphModule, inputs: Sequence[Any]) -> Trace:
             traced, forward_outputs = stopped.args
         else:
             raise RuntimeError("AOTAutograd finished without compiling")
-    arguments = {
-        node: inputs[source.idx]
+    places = {
+        node: source.idx
         for node in traced.graph.find_nodes(op="placeholder")
         if isinstance(source := node.meta.get("desc"), PlainAOTInput)
+        and isinstance(inputs[source.idx], torch.Tensor)
         and not is_fake(inputs[source.idx])  # as DDP's pieces of a graph are
     }
-    return Trace(traced, forward_outputs, arguments)
+    return Trace(
+        traced, forward_outputs, inputs, places, tuple(map(symbolic, sizes.hints, symbols.names))
+    )

@@ -4,11 +4,13 @@ import functools
 import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tunesmith.compiler.lowering import as_decomposed
 from tunesmith.compiler.opinfo import Call
 from tunesmith.compiler.primitives import conformed, results_of
 from tunesmith.contract.case import REFUSALS, Case, map_tensors, tensors_in
@@ -122,14 +124,24 @@ def _objection(
         if _strides(results[place]) != _strides(wanted := _as_list(expected)[place]):
             return f"output {place} cannot be given the strides {wanted.stride()}"
     graph = _graph_of(rule.op, call, expected, places)
-    judge = CoarseJudge(
-        [eager[place].to(results[place].dtype) for place in places],
-        reference(graph, inputs, outputs[0].device.type, exact=True) if outputs else None,
-        coarsest_epsilon(filter(None, map(TensorSpec.of, [*inputs, *outputs]))),
-        has_infinities=bool(special and special.has_infinities),
-        least_size=_LEAST_SIZE,
-    )
-    return judge.objection(outputs)
+    exact = reference(graph, inputs, outputs[0].device.type, exact=True) if outputs else None
+
+    def objection_beside(stock: list[Any]) -> str | None:
+        return CoarseJudge(
+            [stock[place].to(results[place].dtype) for place in places],
+            exact,
+            coarsest_epsilon(filter(None, map(TensorSpec.of, [*inputs, *outputs]))),
+            has_infinities=bool(special and special.has_infinities),
+            least_size=_LEAST_SIZE,
+        ).objection(outputs)
+
+    objection = objection_beside(eager)
+    if objection and special:  # on which Inductor and eager may differ, and either will do
+        with suppress(*REFUSALS):
+            compiled = as_decomposed(operators.resolve(rule.op), args, kwargs)
+            if compiled is not NotImplemented and not objection_beside(_as_list(compiled)):
+                return None
+    return objection
 
 
 def _as_list(result: Any) -> list[Any]:

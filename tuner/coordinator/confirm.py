@@ -99,8 +99,8 @@ class _Confirmation:
         if outcome.status != "ok":
             subject.unfinished |= outcome.status != "wrong"  # it built and ran alone
             return f"in the whole graph, {outcome.reason}"
-        if not self._corrects(group) and (shortfall := _shortfall(outcome, trial)):
-            return shortfall
+        if not self._corrects(group) and (reason := shortfall(outcome, trial)):
+            return reason
         subject.plan = challenger.plan
         subject.record = replace(
             subject.record, seconds=outcome.seconds, stock_seconds=outcome.baseline_seconds
@@ -108,7 +108,7 @@ class _Confirmation:
         return None
 
 
-def _shortfall(outcome: Outcome, trial: TrialRecord) -> str | None:
+def shortfall(outcome: Outcome, trial: TrialRecord) -> str | None:
     if not outcome.beats_incumbent:
         return _TIED
     if more := excess_memory(trial):

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.task import Task, excess_memory, trial_record
+from tunesmith.search.nested import NestedSearch, Screen
 from tunesmith.search.study import Search
-from tunesmith.space.variant import STOCK, Variant
+from tunesmith.space.variant import LAUNCH, STOCK, Variant
 from tunesmith.storage import queries
 from tunesmith.storage.records import DecisionRecord, TrialRecord
 from tunesmith.workers.contest import Contest, contest
@@ -44,7 +45,9 @@ class _Deciding:
         history = {variant: _ratio(trials[at]) for variant, at in _variants(trials, task).items()}
         # What won on other devices and versions is likely to be good here.
         winners = _variants(queries.decisions_on_any_target(database, task.record.key), task)
-        self._search = Search(task.space, history, list(winners))
+        self._seeds = list(winners)
+        self._search = NestedSearch(history, self._screen, self._run_study)
+        self._is_first_round = True
 
     async def run(self, incumbent: DecisionRecord | None) -> DecisionRecord:
         space_key = self._task.space.key
@@ -56,7 +59,7 @@ class _Deciding:
             note = f"skipped: stock cannot be checked here: {error}"
             searched = space_key if error.is_final else None
             return DecisionRecord(self._task_id, STOCK.to_json(), searched, note=note)
-        await self._screen_all()
+        await self._search.run(self._task.space, self._seeds)
         decision = await self._challenge(incumbent or self._for_stock())
         return replace(decision, searched=space_key if self._search.is_finished else None)
 
@@ -71,41 +74,53 @@ class _Deciding:
             note=baseline.fault and f"stock is wrong: {baseline.fault}",
         )
 
-    async def _screen_all(self) -> None:
+    async def _run_study(self, study: Search, screen: Screen) -> None:
+        async def try_one(variant: Variant) -> None:
+            study.tell(variant, await screen(variant))
+
         clock = self._services.clock
         running: set[asyncio.Task[None]] = set()
-        may_start = not clock.interrupted  # one round, now that the baseline is paid for
+        # One round in any case, now that the baseline is paid for.
+        may_start = clock.may_search or (self._is_first_round and not clock.interrupted)
+        self._is_first_round = False
         async with asyncio.TaskGroup() as group:
             while True:
                 while may_start and len(running) < self._services.pool.builders:
-                    if (variant := self._search.ask()) is None:
+                    if (variant := study.ask()) is None:
                         break
-                    running.add(group.create_task(self._screen(variant)))
+                    running.add(group.create_task(try_one(variant)))
                 if not running:
                     return
                 _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 may_start = clock.may_search
 
-    async def _screen(self, variant: Variant) -> None:
-        outcome = await self._seated.screen(self._task.candidate(variant))
+    async def _screen(self, variant: Variant) -> float | None:
+        special = any(part.name in self._task.distrusted for _, part in variant.parts())
+        outcome = await self._seated.screen(self._task.candidate(variant), special=special)
         trial = trial_record("screen", variant.to_json(), outcome)
         self._services.record(self._task_id, trial)
-        self._search.tell(variant, _ratio(trial))
+        return _ratio(trial)
 
     async def _challenge(self, decision: DecisionRecord) -> DecisionRecord:
         fault, candidate = self._seated.baseline.fault, self._task.candidate
         best = None  # of the finalists that have passed their check
-        for variant, ratio in self._search.ranking()[:_FINALISTS]:
+        places, wrong = _FINALISTS, set()
+        for variant, ratio in self._search.ranking():
             incumbent = Variant.from_json(decision.variant)
             hopeless = ratio > _NEAR_BEST * (best or ratio) or (ratio > _NEAR_BEST and not fault)
-            if hopeless or (best and not self._services.clock.seconds_left):
+            if hopeless or not places or (best and not self._services.clock.seconds_left):
                 break
+            if variant.name in wrong:
+                continue  # and takes no place from the next rule
+            places -= 1
             if variant == incumbent:
                 best = best or ratio
                 continue
             outcome = await self._seated.duel(candidate(variant), candidate(incumbent))
             trial = trial_record("final", variant.to_json(), outcome)
             trial_id = self._services.record(self._task_id, trial)
+            if outcome.status == "wrong" and not variant.inner and variant.name != LAUNCH:
+                wrong.add(variant.name)
             if outcome.status != "ok" or (best and incumbent != STOCK and excess_memory(trial)):
                 continue
             best = best or ratio

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from tunesmith.capture.portions import portions
 from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.digest import digest
 from tunesmith.graph import operators
@@ -12,7 +13,7 @@ from tunesmith.graph.problem import GraphProblem
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import Rules
-from tunesmith.storage import queries
+from tunesmith.space.ranges import SizeRange, Span
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import PlanRecord, SiteRecord
@@ -20,10 +21,17 @@ from tunesmith.storage.records import PlanRecord, SiteRecord
 
 class Subject:
     def __init__(
-        self, captured: CapturedGraph, graph: Graph, rules: Rules, stored: PlanRecord | None
+        self,
+        captured: CapturedGraph,
+        graph: Graph,
+        rules: Rules,
+        stored: PlanRecord | None,
+        span: Span | None = None,
     ) -> None:
         self.captured = captured
         self.rules = rules
+        self.span = span or _first_span(captured, graph)
+        self.may_widen = bool(stored and not stored.searched)  # its walk may have been cut short
         self.set_graph(graph)
         self.problem: GraphProblem | None = None  # the whole graph, once it has been surveyed
         self.unfinished = False
@@ -35,7 +43,7 @@ class Subject:
 
     def set_graph(self, graph: Graph) -> None:
         self.graph = graph
-        self.tunable = tunable_sites(graph, self.rules)
+        self.tunable = tunable_sites(graph, self.rules, self.captured.options)
         self.sites = {site.site_key: site for site in _opaque_sites(graph)}
 
     @property
@@ -51,17 +59,43 @@ class Subject:
 
     def publish(self, journal: Journal, *, last: bool) -> None:
         searched = self._searched if last and not self.unfinished else None
-        record = replace(self.record, choices=self.plan.to_json(), searched=searched)
+        choices = self.span.stored_with(self.plan.to_json()) if self.span else self.plan.to_json()
+        record = replace(self.record, choices=choices, searched=searched)
         journal.publish(self.captured.target, record, list(self.sites.values()))
 
 
 def untuned_subjects(workload: Workload, database: Database) -> list[Subject]:
     subjects = [
-        Subject(each, each.graph, workload.rules, queries.current_plan(database, *each.identity))
+        Subject(
+            portion.captured, portion.captured.graph, workload.rules, portion.stored, portion.span
+        )
         for each in workload.graphs
-        if each.graph
+        for portion in portions(each, database)
+        if portion.captured.graph
     ]
-    return [subject for subject in subjects if not subject.is_tuned]
+    untuned = (_at_known_sizes(subject) for subject in subjects if not subject.is_tuned)
+    return [subject for subject in untuned if subject]
+
+
+def _first_span(captured: CapturedGraph, graph: Graph) -> Span | None:
+    if captured.seen is None:
+        return None
+    hints, seen = tuple(map(int, graph.sizes)), captured.seen.range
+    return Span(hints, seen, SizeRange.around([hints[: len(seen.low)]]))
+
+
+def _at_known_sizes(subject: Subject) -> Subject | None:
+    """A range is searched afresh if this run made no call like the one that it was begun with."""
+    seen, span = subject.captured.seen, subject.span
+    if not (seen and span) or any(each.point == span.hints for each in seen.examples.values()):
+        return subject
+    # A run that saw only part of the range must not replace a plan for all of it.
+    is_narrower = max(map(seen.range.gap_to, [span.seen.low, span.seen.high])) > 2
+    if not seen.examples or (is_narrower and subject.plan.choices):
+        return None
+    captured = subject.captured.at_typical_sizes()
+    assert captured.graph
+    return Subject(captured, captured.graph, subject.rules, None)
 
 
 def _if_valid(stored: PlanRecord, rules: Rules) -> Plan | None:

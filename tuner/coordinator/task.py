@@ -19,6 +19,8 @@ class Task:
     space: Space
     problem: Problem
     candidate: Callable[[Variant], Candidate]
+    # Users' rules meet the special values in their first trial, and the others only if they win.
+    distrusted: frozenset[str] = frozenset()
 
     @property
     def identity(self) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from tunesmith.coordinator.layers import Layer, layers_of
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import Task, Use
+from tunesmith.coordinator.widen import widen
 from tunesmith.report.units import gain
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage.records import DecisionRecord
@@ -74,8 +75,11 @@ async def _decide_all(uses: dict[Subject, list[Use]], services: Services) -> Dec
 async def _conclude(
     subject: Subject, uses: list[Use], decisions: Decisions, services: Services, last: bool
 ) -> None:
+    before = subject.plan
     proposed = [_propose(subject, use, decisions[use.task.identity]) for use in uses]
     await confirm(subject, [proposal for proposal in proposed if proposal], services)
+    if subject.span and subject.plan.choices and (subject.plan != before or subject.may_widen):
+        await widen(subject, services)
     subject.publish(services.journal, last=last)
 
 

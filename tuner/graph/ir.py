@@ -1,12 +1,16 @@
 """A graph before decomposition, free of names and paths."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+from torch.utils._pytree import tree_map
+
+from tunesmith.compiler.constraint import evaluate
 from tunesmith.digest import digest
 from tunesmith.graph.spec import TensorSpec, plain
+from tunesmith.graph.symbolic import Symbolic, symbolic
 
 INPUT, TANGENT, GETITEM = "input", "tangent", "getitem"
 FOLLOWS_OPAQUE = "it reads indices, sizes or other values that only the script can compute"
@@ -30,6 +34,15 @@ def map_refs(value: Any, function: Callable[[int], Any]) -> Any:
     if isinstance(value, dict):
         return {name: map_refs(item, function) for name, item in value.items()}
     return value
+
+
+def _map_symbolic(value: Any, function: Callable[[Symbolic], Any]) -> Any:
+    def change(item: Any) -> Any:
+        if isinstance(item, TensorSpec):
+            return item.mapped(change)
+        return function(item) if isinstance(item, Symbolic) else item
+
+    return tree_map(change, value)
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,7 @@ class Graph:
     updates: tuple[tuple[int, int], ...] = ()  # (input, the value that it holds afterwards)
     gradients: tuple[tuple[int, int], ...] = ()  # (input, its gradient)
     runs_backward: bool = False  # a model can have gradients and never be asked for them
+    sizes: tuple[Symbolic, ...] = ()  # its symbols, if it is dynamic
 
     @cached_property
     def inputs(self) -> list[int]:
@@ -109,6 +123,36 @@ class Graph:
                 found.update(self.nodes[index].operands)
         return found
 
+    @cached_property
+    def formulas(self) -> list[Any]:
+        """Of each number in it that depends on its symbols."""
+        found: list[Symbolic] = []
+        for node in self.nodes if self.sizes else ():
+            _map_symbolic((node.result, node.args, node.kwargs), found.append)
+        return [number.expr for number in found]
+
+    def at(self, point: Sequence[Any]) -> "Graph":
+        """With these values for its symbols, which under a trace may be symbolic themselves."""
+        if not self.sizes:
+            return self
+        values = {size.expr: value for size, value in zip(self.sizes, point, strict=True)}
+
+        @cache
+        def value_of(expr: Any) -> Any:
+            value = evaluate(expr, values)
+            return symbolic(value, expr) if isinstance(value, int | float) else value
+
+        def moved(value: Any) -> Any:
+            return _map_symbolic(value, lambda number: value_of(number.expr))
+
+        nodes = tuple(
+            replace(
+                node, result=moved(node.result), args=moved(node.args), kwargs=moved(node.kwargs)
+            )
+            for node in self.nodes
+        )
+        return replace(self, nodes=nodes, sizes=moved(self.sizes))
+
     def with_opaque(self, reasons: Mapping[int, str]) -> "Graph":
         nodes = (replace(n, opaque=reasons.get(i, n.opaque)) for i, n in enumerate(self.nodes))
         return replace(self, nodes=tuple(nodes))
@@ -136,7 +180,8 @@ class Graph:
             args, kwargs = map_refs((node.args, node.kwargs), place)
             moved[index] = len(nodes)
             nodes.append(replace(node, args=args, kwargs=kwargs))
-        made = Graph(tuple(nodes), tuple(moved[index] for index in outputs))
+        made = Graph(tuple(nodes), tuple(moved[index] for index in outputs), sizes=self.sizes)
+        made = made if made.formulas else replace(made, sizes=())
         return Part(made, {place: origin for origin, place in moved.items()})
 
     def to_json(self) -> dict[str, Any]:
@@ -146,6 +191,7 @@ class Graph:
             "updates": self.updates,
             "gradients": self.gradients,
             "runs_backward": self.runs_backward,
+            **({"formulas": [*map(str, self.formulas)]} if self.sizes else {}),
         }
 
 

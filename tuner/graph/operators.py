@@ -57,6 +57,11 @@ def is_reduction(op: Operator) -> bool:
     return torch.Tag.reduction in op.tags
 
 
+def is_product(name: str) -> bool:
+    """Does it multiply matrices, at the precision that the user allows those?"""
+    return "mm." in name or name == "aten._euclidean_dist.default"
+
+
 def is_attention(op: Operator) -> bool:
     return any(argument.name == "dropout_p" for argument in op._schema.arguments)
 

@@ -1,7 +1,8 @@
 """A graph, or a region of one, as a problem for the workers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from tunesmith.compiler import replay
 from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.graph.ir import Graph
+from tunesmith.graph.operators import is_product
 from tunesmith.graph.reference import reference
 from tunesmith.graph.regions import with_fixed_noise
 from tunesmith.graph.samples import Sample, make_inputs
@@ -29,6 +31,7 @@ class GraphCandidate:
     options: Mapping[str, Any]
     plan: Plan
     rules: Rules
+    sizing: replay.Sizing
 
     @property
     def key(self) -> str:
@@ -55,11 +58,13 @@ class GraphCandidate:
         return self._compile()
 
     def _compile(self) -> Programs:
-        timed = replay.compile_graph(self.graph, self.options, self.rewrites)
+        timed = replay.compile_graph(self.graph, self.options, self.rewrites, self.sizing)
         fixed = with_fixed_noise(self.graph)
         if fixed.key == self.graph.key:
             return Programs(timed, timed)
-        return Programs(timed, replay.compile_graph(fixed, self.options, self.rewrites))
+        return Programs(
+            timed, replay.compile_graph(fixed, self.options, self.rewrites, self.sizing)
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class GraphProblem:
     samples: Mapping[int, Sample]  # by node, for inputs and random numbers
     timing: Timing
     special_cases: Sequence[SpecialCase] = ()
+    sizing: replay.Sizing = field(default_factory=replay.Sizing)
 
     @property
     def device(self) -> str:
@@ -80,24 +86,31 @@ class GraphProblem:
         return self.candidate(Plan(), {})
 
     def candidate(self, plan: Plan, rules: Rules) -> GraphCandidate:
-        return GraphCandidate(self.graph, self.target, self.options, plan, plan.rules_in(rules))
+        # Stock is the baseline however few of the calls its code is valid for.
+        sizing = self.sizing if plan.choices else replace(self.sizing, weights={})
+        used = plan.rules_in(rules)
+        return GraphCandidate(self.graph, self.target, self.options, plan, used, sizing)
+
+    @cached_property
+    def _checked(self) -> Graph:
+        return with_fixed_noise(self.graph)
 
     @property
     def epsilon(self) -> float:
         results = (node.result for node in self.graph.nodes)
         coarsest = coarsest_epsilon(r for r in results if isinstance(r, TensorSpec))
-        ops = " ".join(node.op for node in self.graph.nodes)
-        in_products = self.target.matmul_precision != "highest" and "mm." in ops
-        in_convolutions = self.target.convolution_tf32 and "convolution" in ops
+        ops = {node.op for node in self.graph.nodes}
+        in_products = self.target.matmul_precision != "highest" and any(map(is_product, ops))
+        in_convolutions = self.target.convolution_tf32 and any("convolution" in op for op in ops)
         return max(coarsest, _TF32_EPSILON if in_products or in_convolutions else 0.0)
 
     def activate(self) -> None:
         self.target.activate()
 
     def inputs(self, seed: int, *, timed: bool = False) -> list[Tensor]:
-        graph = self.graph if timed else with_fixed_noise(self.graph)
+        graph = self.graph if timed else self._checked
         specs = [graph.spec(index) for index in graph.inputs]
         return make_inputs(specs, [self.samples[index] for index in graph.inputs], seed)
 
     def reference(self, inputs: Sequence[Tensor], *, exact: bool) -> Reference | None:
-        return reference(with_fixed_noise(self.graph), inputs, self.device, exact=exact)
+        return reference(self._checked, inputs, self.device, exact=exact)

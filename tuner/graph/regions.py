@@ -7,6 +7,7 @@ from tunesmith.graph.ir import GETITEM, INPUT, Graph, Node, Part
 from tunesmith.graph.spec import TensorSpec
 
 _MOST_NEIGHBOURS = 16  # on each side; about what Inductor fuses before it stores a result
+_FROZEN_BATCH_NORM = "aten._native_batch_norm_legit_no_training.default"
 
 
 def operator_nodes(graph: Graph) -> list[int]:
@@ -20,27 +21,23 @@ def operator_nodes(graph: Graph) -> list[int]:
 
 def _is_repeatable(graph: Graph, index: int) -> bool:
     node = graph.nodes[index]
-    if node.is_input or node.opaque:
-        return False
-    if node.op == GETITEM:
+    if node.op == GETITEM and not node.opaque:
         return _is_repeatable(graph, node.operands[0])
-    return not operators.is_unrepeatable(operators.resolve(node.op))
+    return (op := _operator(node)) is not None and not operators.is_unrepeatable(op)
 
 
 def _with_items(graph: Graph, index: int) -> list[int]:
     return [index, *(user for user in graph.users[index] if graph.nodes[user].op == GETITEM)]
 
 
-def neighbourhood(graph: Graph, site: int) -> Part:
-    """A site with the pointwise operators before it, and those and a reduction after it."""
-    members = set(_with_items(graph, site))
+def _joinable(graph: Graph, site: int, index: int) -> operators.Operator | None:
+    same_pass = (index in graph.forward) == (site in graph.forward)
+    return _operator(graph.nodes[index]) if same_pass and _is_repeatable(graph, index) else None
 
-    def joinable(index: int) -> operators.Operator | None:
-        node = graph.nodes[index]
-        same_pass = (index in graph.forward) == (site in graph.forward)
-        if index in members or node.op == GETITEM or not same_pass:
-            return None
-        return operators.resolve(node.op) if _is_repeatable(graph, index) else None
+
+def followers(graph: Graph, site: int) -> set[int]:
+    """A site with the pointwise operators after it, and a reduction after those."""
+    members = set(_with_items(graph, site))
 
     def carries_on(index: int) -> bool:
         # Indices stay outputs: where values tie, the check must see them to allow either.
@@ -51,21 +48,25 @@ def neighbourhood(graph: Graph, site: int) -> Part:
     limit = len(members) + _MOST_NEIGHBOURS
     while frontier and len(members) < limit:
         for user in graph.users[frontier.pop(0)]:
-            if (op := joinable(user)) and (
-                operators.is_elementwise(op) or operators.is_reduction(op)
-            ):
-                added = _with_items(graph, user)
-                members.update(added)
-                if operators.is_elementwise(op):
-                    frontier += filter(carries_on, added)
+            if user not in members and (op := _joinable(graph, site, user)):
+                is_pointwise = operators.is_elementwise(op) or str(op) == _FROZEN_BATCH_NORM
+                if is_pointwise or operators.is_reduction(op):
+                    members.update(added := _with_items(graph, user))
+                    frontier += filter(carries_on, added) if is_pointwise else ()
+    return members
 
+
+def neighbourhood(graph: Graph, site: int) -> Part:
+    """A site with its followers, and the pointwise operators that feed it alone."""
+    members = followers(graph, site)
     results = set(graph.results)
     frontier = [site]
     limit = len(members) + _MOST_NEIGHBOURS
     while frontier and len(members) < limit:
         for operand in graph.nodes[frontier.pop(0)].operands:
             private = operand not in results and members.issuperset(graph.users[operand])
-            if private and (op := joinable(operand)) and operators.is_elementwise(op):
+            op = _joinable(graph, site, operand) if private and operand not in members else None
+            if op and operators.is_elementwise(op):
                 members.add(operand)
                 frontier.append(operand)
     return graph.part(members)

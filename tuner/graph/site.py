@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.fx.node import map_aggregate
 
 from tunesmith.compiler.fakes import shared_fake_mode
@@ -12,6 +11,7 @@ from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.ir import Graph, map_refs
 from tunesmith.graph.spec import TensorSpec, plain
+from tunesmith.graph.symbolic import known
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,16 @@ class Site:
         node = graph.nodes[index]
         return cls(node.op, *map_refs((node.args, node.kwargs), graph.spec))
 
+    @classmethod
+    def of_call(cls, op: operators.Operator, args: Any, kwargs: Any) -> "Site":
+        def described(value: Any) -> Any:
+            return TensorSpec.of(value) or known(value)
+
+        return cls(str(op), *map_aggregate((args, kwargs), described))
+
     @property
     def key(self) -> str:
-        """Raises TypeError where an argument is symbolic."""
+        """Dynamic sizes count at their present values. Raises TypeError if one has none."""
         return f"{self.op}/{digest(plain(self.arguments))}"
 
     @property
@@ -53,13 +60,9 @@ class Site:
 
 
 def key_of_call(op: operators.Operator, args: Any, kwargs: Any) -> str | None:
-    """The site that this call is, or None if its sizes are symbolic."""
-
-    def described(value: Any) -> Any:
-        return (TensorSpec.of(value) or value) if isinstance(value, torch.Tensor) else value
-
+    """The site that this call is, or None if only data decides its sizes."""
     try:
-        return Site(str(op), *map_aggregate((args, kwargs), described)).key
+        return Site.of_call(op, args, kwargs).key
     except TypeError:
         return None
 

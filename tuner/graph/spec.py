@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+
+from tunesmith.graph.symbolic import known
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class TensorSpec:
             return None
         if value.is_nested or value.is_complex():
             return None
-        size, stride = tuple(value.size()), tuple(value.stride())
+        size, stride = tuple(map(known, value.size())), tuple(map(known, value.stride()))
         if not all(isinstance(number, int) for number in size + stride):
             return None
         return cls(value.dtype, value.device.type, size, stride)
@@ -37,6 +39,10 @@ class TensorSpec:
         """Elements of storage from the first to the last."""
         steps = zip(self.size, self.stride, strict=True)
         return 1 + sum((size - 1) * stride for size, stride in steps) if self.numel else 0
+
+    def mapped(self, change: Callable[[int], Any]) -> "TensorSpec":
+        size, stride = (tuple(map(change, numbers)) for numbers in (self.size, self.stride))
+        return replace(self, size=size, stride=stride)
 
     def empty(self, device: str | None = None) -> torch.Tensor:
         return torch.empty_strided(

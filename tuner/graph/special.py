@@ -8,11 +8,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from tunesmith.graph.ir import Graph
 from tunesmith.graph.samples import REGULAR_FLOATS
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.workers.protocol import SpecialCase
 
 _LEVELS = 4  # few enough that the largest of a short row repeats
+_CONVERSIONS = ("aten._to_copy.default", "aten.copy.default", "prims.convert_element_type.default")
 
 Alteration = Callable[[Tensor, random.Random], None]
 
@@ -31,6 +33,22 @@ def special_cases(seed: int = 0, *, with_booleans: bool = False) -> list[Special
         case("fully masked rows", _mask_rows, with_booleans),
         case("ties", _make_ties),
     ]
+
+
+def special_cases_for(graph: Graph) -> list[SpecialCase]:
+    """None where floats become integers, which for such values is undefined."""
+    integers = [
+        n for n in graph.nodes if isinstance(n.result, TensorSpec) and _is_integer(n.result)
+    ]
+    for node in integers:
+        if node.op in _CONVERSIONS and graph.spec(node.operands[-1]).dtype.is_floating_point:
+            return []
+    # A cleared mask could uncover an index that is out of range.
+    return special_cases(with_booleans=not any(node.is_input for node in integers))
+
+
+def _is_integer(spec: TensorSpec) -> bool:
+    return not spec.dtype.is_floating_point and spec.dtype != torch.bool
 
 
 def _alter(

@@ -7,8 +7,9 @@ from typing import Any
 
 from tunesmith.codegen.launch import launch_branch
 from tunesmith.codegen.source import KEY_PREFIX, KernelSource
-from tunesmith.compiler.lowering import replaces_aten_kernel
-from tunesmith.compiler.rewrites import Rewrites
+from tunesmith.compiler.lowering import may_replace_aten_kernel
+from tunesmith.compiler.primitives import library_call
+from tunesmith.compiler.rewrites import Choice, Rewrites
 from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.site import operator_of
@@ -17,7 +18,7 @@ from tunesmith.rules.registry import Rule, Rules
 from tunesmith.space.space import Branch
 from tunesmith.space.variant import ATEN, LAUNCH, Variant
 
-_CACHE_FORMAT = 1  # raise it when the same plan starts to give other code
+_CACHE_FORMAT = 2  # raise it when the same plan starts to give other code
 
 
 class InvalidPlanError(Exception):
@@ -43,7 +44,8 @@ class Plan:
         return digest(self.to_json(), _CACHE_FORMAT)
 
     def rules_in(self, rules: Rules) -> Rules:
-        used = {(operator_of(site), variant.name) for site, variant in self.choices.items()}
+        parts = (part for site, variant in self.choices.items() for part in variant.parts(site))
+        used = {(operator_of(site), variant.name) for site, variant in parts}
         return {name: rule for name, rule in rules.items() if name in used}
 
     def rewrites(self, rules: Rules) -> Rewrites:
@@ -55,16 +57,23 @@ class Plan:
             elif variant == ATEN and _has_aten_kernel(operator_of(site)):
                 aten_sites.add(site)
             else:
-                decompositions[site] = partial(_apply, _rule(site, variant, rules), variant)
+                decompositions[site] = _choice(site, variant, rules)
         editor = partial(_pin, launches) if launches else None
         return Rewrites(self.key, decompositions, frozenset(aten_sites), editor)
 
 
 def _has_aten_kernel(name: str) -> bool:
     try:
-        return replaces_aten_kernel(operators.resolve(name))
+        return may_replace_aten_kernel(operators.resolve(name))
     except LookupError:
         return False
+
+
+def _choice(site: str, variant: Variant, rules: Rules) -> Choice:
+    if variant == ATEN and _has_aten_kernel(operator_of(site)):
+        return Choice(partial(library_call, operators.resolve(operator_of(site))))
+    inner = {key: _choice(key, within, rules) for key, within in variant.inner}
+    return Choice(partial(_apply, _rule(site, variant, rules), variant.outer), inner)
 
 
 def _rule(site: str, variant: Variant, rules: Rules) -> Rule:

@@ -2,7 +2,10 @@
 
 import os
 import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tunesmith.lookup.warning import warn_once
@@ -17,6 +20,17 @@ if TYPE_CHECKING:
 _PATIENCE = 2.0  # seconds for a lock or a server
 
 
+class _ForDynamo(Exception):
+    """Carries a request to trace the frame again or skip it, which is no failure of ours."""
+
+
+def _rewrites(choices: Any) -> "Rewrites":
+    from tunesmith.lookup.plan import Plan
+    from tunesmith.rules.registry import registered
+
+    return Plan.from_json(choices).rewrites(registered())
+
+
 class Lookup:
     """Imports are inside the methods, so that a torch with other internals is only a miss."""
 
@@ -27,34 +41,76 @@ class Lookup:
         self._given_up = False
 
     def __call__(self, compilation: "Compilation") -> Any:
-        from tunesmith.compiler.compilation import is_request_to_dynamo
+        compiled, finish = None, None
+        with self._harmless():
+            if not self._given_up and compilation.is_from_dynamo and not compilation.obstacle:
+                if compilation.is_dynamic:
+                    finish = self._by_size(compilation)
+                else:
+                    compiled = self._static(compilation)
+        if compiled is None:
+            compiled = compilation.stock()
+        if finish:
+            with self._harmless():
+                compiled = finish(compiled)
+        return compiled
 
-        rewrites = None
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
         try:
-            if rewrites := self._rewrites(compilation):
-                return compilation.rewritten(rewrites)
+            yield
         except StorageError as error:
             # A file may yet appear; anything else would make every graph wait again.
             self._given_up = not isinstance(error, NoDatabaseError)
             warn_once(f"{str(error).rstrip('.')}.")
+        except _ForDynamo as request:
+            raise request.args[0] from None
         except Exception as error:
-            if rewrites and is_request_to_dynamo(error):
-                raise
             warn_once(f"The plan for a graph cannot be used ({describe(error)}).")
-        return compilation.stock()
 
-    def _rewrites(self, compilation: "Compilation") -> "Rewrites | None":
-        if self._given_up or not compilation.is_from_dynamo or compilation.obstacle:
+    def _static(self, compilation: "Compilation") -> Any:
+        from tunesmith.compiler.compilation import is_request_to_dynamo
+
+        stored = self._stored_choices(compilation.target.key, [compilation.key])
+        if stored in ([], [{}]):
             return None
-        choices = self._stored_choices(compilation.target.key, compilation.key)
-        if choices == {}:
+        rewrites = _rewrites(stored[0])
+        try:
+            return compilation.rewritten(rewrites)
+        except Exception as error:
+            raise _ForDynamo(error) if is_request_to_dynamo(error) else error from None
+
+    def _by_size(self, compilation: "Compilation") -> Callable[[Any], Any] | None:
+        """What adds each tuned range to stock's code."""
+        from tunesmith.space.ranges import Span, range_keys
+
+        stored = self._stored_choices(compilation.target.key, range_keys(compilation.key))
+        if not (stored and self._database):
             return None
-        from tunesmith.lookup.plan import Plan
-        from tunesmith.rules.registry import registered
+        from tunesmith.lookup.dispatch import Route, dispatching
+        from tunesmith.lookup.misses import Misses
 
-        return Plan.from_json(choices).rewrites(registered())
+        misses = Misses(self._database.url, compilation.target, compilation.key, compilation.name)
+        seen, compiles = [], []
+        for span, choices in map(Span.split_from, stored):
+            if span is None:
+                raise ValueError("it names no sizes")
+            seen.append(span.seen)
+            if choices:
+                rewrites = _rewrites(choices)
+                rewrites = replace(rewrites, tag=f"{rewrites.tag}{span.hints}")
+                compiles.append((span.won, compilation.prepare_apart(rewrites, span.hints)))
 
-    def _stored_choices(self, target_key: str, graph_key: str) -> Any:
+        def finish(stock: Any) -> Any:
+            routes = []
+            for won, compile_copy in compiles:
+                compiled, assumed = compile_copy()
+                routes.append(Route(won, assumed.within(won.low, won.high), compiled))
+            return dispatching(stock, routes, compilation.sizes, seen, misses.record)
+
+        return finish
+
+    def _stored_choices(self, target_key: str, graph_keys: list[str]) -> Any:
         from tunesmith.storage import location, queries
         from tunesmith.storage.database import Database
 
@@ -64,8 +120,8 @@ class Lookup:
             try:
                 url = location.resolve(self.location, self._folder)
                 self._database = self._database or Database(url, patience=_PATIENCE)
-                plan = queries.current_plan(self._database, target_key, graph_key)
-                answer.set_result(plan.choices if plan else {})
+                plans = queries.current_plans(self._database, target_key, graph_keys)
+                answer.set_result([plans[key].choices for key in graph_keys if key in plans])
             except Exception as error:
                 answer.set_exception(error)
 

@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 
+from tunesmith.capture.portions import Portion, portions
 from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.report.result import GraphReport, Rejection, SiteReport
 from tunesmith.report.units import gain
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import Rules
+from tunesmith.space.ranges import SizeRange
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
@@ -15,14 +17,19 @@ from tunesmith.storage.records import DecisionRecord, SiteRecord
 
 
 def graph_reports(database: Database | None, workload: Workload) -> list[GraphReport]:
-    return [_graph_report(database, captured, workload.rules) for captured in workload.graphs]
+    return [
+        _graph_report(database, portion, workload.rules)
+        for captured in workload.graphs
+        for portion in (portions(captured, database) if database else [Portion(captured)])
+    ]
 
 
-def _graph_report(database: Database | None, captured: CapturedGraph, rules: Rules) -> GraphReport:
+def _graph_report(database: Database | None, portion: Portion, rules: Rules) -> GraphReport:
+    captured, stored = portion.captured, portion.stored
     heading = (captured.name, captured.key, captured.target.device, captured.calls)
 
     def miss(why: str) -> GraphReport:
-        tunable = tunable_sites(captured.graph, rules) if captured.graph else []
+        tunable = tunable_sites(captured.graph, rules, captured.options) if captured.graph else []
         sites = [SiteReport(t.site.label, len(t.nodes), False, str(STOCK)) for t in tunable]
         return GraphReport(*heading, False, why, sites)
 
@@ -30,7 +37,6 @@ def _graph_report(database: Database | None, captured: CapturedGraph, rules: Rul
         return miss(f"skipped: {captured.skipped}")
     if database is None:
         return miss("the database does not exist yet")
-    stored = queries.current_plan(database, *captured.identity)
     if stored is None:
         return miss(_why_no_plan(database, captured))
     try:
@@ -43,11 +49,25 @@ def _graph_report(database: Database | None, captured: CapturedGraph, rules: Rul
         _site_report(database, site, decisions.get(site.decision_id), plan)
         for site in queries.sites_of(database, stored)
     ]
-    return GraphReport(*heading, True, stored.note, sites, stored.stock_seconds, stored.seconds)
+    note = "; ".join(filter(None, [_coverage(portion, plan), stored.note])) or None
+    return GraphReport(*heading, True, note, sites, stored.stock_seconds, stored.seconds)
+
+
+def _coverage(portion: Portion, plan: Plan) -> str | None:
+    seen, span = portion.captured.seen, portion.span
+    if not (seen and span and span.seen.low):
+        return None
+    tuned = f"dynamic sizes {span.seen}, timed at {SizeRange.around([span.hints[: len(span.seen.low)]])}"
+    if not plan.choices:
+        return tuned
+    inside = seen.only(span.won.__contains__).calls.total()
+    return f"{tuned}; the plan wins for {span.won}, which {inside} of these calls are in"
 
 
 def _why_no_plan(database: Database, captured: CapturedGraph) -> str:
     others = queries.targets_with_plan(database, captured.key)
+    if not others and captured.seen:
+        return f"it has not been tuned for the dynamic sizes {captured.seen.range}"
     if not others:
         return "it has not been tuned with these operators, sizes, types and options"
     nearest = min(map(captured.target.differences, others), key=len)

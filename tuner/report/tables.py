@@ -12,6 +12,7 @@ from rich.text import Text
 
 from tunesmith.report.result import MINOR, GraphReport, Result, SiteReport
 from tunesmith.report.units import counted, duration, gain, times
+from tunesmith.space.ranges import SizeRange, Span
 
 _PLAIN_WIDTH = 200  # a log is searched, so its lines should stay whole
 _NUMERIC = ("count", "stock", "tuned", "gain", "trials", "time", "changes")
@@ -111,7 +112,7 @@ def status_view(overview: Mapping[str, Any]) -> RenderableType:
             plan["workload"],
             plan["label"],
             f"{plan['target']['model']}, torch {plan['target']['torch']}",
-            len(plan["choices"]),
+            len(Span.split_from(plan["choices"])[1]),
             times(gain(plan["stock_seconds"], plan["seconds"])),
             "finished" if plan["searched"] else "unfinished",
         ]
@@ -132,4 +133,10 @@ def status_view(overview: Mapping[str, Any]) -> RenderableType:
         table(["workload", "graph", "target", "changes", "gain", "search"], plans),
         Text(),
         table(["started (UTC)", "workload", "trials", "time", "ending"], runs),
+        *(
+            Text(
+                f"{miss['label']} ran as stock at the untuned sizes {SizeRange.around([miss['sizes']])}"
+            )
+            for miss in overview["misses"]
+        ),
     )

@@ -24,6 +24,7 @@ class Rule:
     function: Callable[..., Any]
     axes: Mapping[str, tuple[Value, ...]]
     when: Callable[..., bool] | None
+    before: str | None = None  # an operator that must be among those that follow the site
 
     @property
     def name(self) -> str:
@@ -56,7 +57,9 @@ class Rule:
         return Branch(self.name, self.axes, is_legal, self.version)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = portable.pack((self.op, self.function, self.axes, self.when), self.function)
+        parts = portable.pack(
+            (self.op, self.function, self.axes, self.when, self.before), self.function
+        )
         return _unpack, (parts, self.version)
 
 
@@ -88,12 +91,14 @@ def rule(
     *ops: Any,
     params: Mapping[str, Iterable[Value]] | None = None,
     when: Callable[..., bool] | None = None,
+    before: Any = None,
 ) -> Callable[[Function], Function]:
     """Offer the decorated function as another way to compute these ATen operators.
 
     It takes the operator's arguments and, by keyword, one value from each list in `params`. It
     may return NotImplemented to decline. `when` takes the same arguments, and spares a compile
-    by saying beforehand whether the rule is valid.
+    by saying beforehand whether the rule is valid. With `before`, an overload, it is tried only
+    where that is among the pointwise operators that follow.
 
         @tunesmith.rule(torch.ops.aten.bmm, when=lambda a, b: a.shape[2] <= 8)
         def my_bmm(a, b):
@@ -110,7 +115,7 @@ def rule(
             for axis in axes.keys() - taken_by_name:
                 raise TunesmithError(f"The rule {function.__name__} has no parameter '{axis}'.")
         for op in names:
-            made = Rule(op, function, axes, when)
+            made = Rule(op, function, axes, when, before and _overloads(before)[0])
             home = _built_in if made.is_built_in else _registry
             known = home.get((op, function.__name__))
             taken = known is not None and known.function.__module__ != function.__module__

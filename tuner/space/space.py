@@ -53,12 +53,18 @@ class Space:
     """The alternatives to stock. Stock itself is the baseline, and in no space."""
 
     branches: tuple[Branch, ...]
+    # For a variant, the space of each site that it emits, by key.
+    within: Callable[[Variant], Mapping[str, "Space"]] = lambda _: {}
 
     def __iter__(self) -> Iterator[Variant]:
         return itertools.chain.from_iterable(self.branches)
 
     def __contains__(self, variant: Variant) -> bool:
-        return any(variant in branch for branch in self.branches)
+        if not any(variant in branch for branch in self.branches):
+            return False
+        return all(
+            inner in self.within(variant.outer).get(site, ()) for site, inner in variant.inner
+        )
 
     def __bool__(self) -> bool:
         return next(iter(self), None) is not None

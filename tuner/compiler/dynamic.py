@@ -1,0 +1,103 @@
+"""The dynamic sizes of a Dynamo graph."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
+
+from tunesmith.compiler.constraint import evaluate
+from tunesmith.compiler.fakes import Symbols
+from tunesmith.graph.symbolic import Point
+
+
+class DynamicSizes:
+    """Read before the graph is compiled, which may rewrite its symbols.
+
+    The first `measured` symbols set the size of some tensor. The others are plain integers.
+    """
+
+    def __init__(self, module: GraphModule, inputs: Sequence[Any]) -> None:
+        self._inputs = inputs
+        examples = [node.meta.get("example_value") for node in module.graph.nodes]
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self.formulas = [_formula(node.meta.get("example_value")) for node in placeholders]
+        in_sizes = _symbols([_formula(v)[0] for v in tree_leaves(examples) if torch.is_tensor(v)])
+        places: dict[Any, int] = {}
+        for place, formula in enumerate(self.formulas):
+            if isinstance(inputs[place], torch.SymInt) and getattr(formula, "is_Symbol", False):
+                places.setdefault(formula, place)
+        self.symbols = sorted(places, key=lambda symbol: symbol not in in_sizes)
+        self.measured = len(in_sizes & places.keys())
+        self._places = [places[symbol] for symbol in self.symbols]
+        self.hints: Point = tuple(int(inputs[place].node.hint) for place in self._places)
+
+    @property
+    def reader(self) -> Callable[[Sequence[Any]], Point]:
+        """From a call's arguments to its symbols. It keeps no example input alive."""
+        places = self._places
+        return lambda args: tuple([args[place] for place in places])
+
+    def varies(self, place: int) -> bool:
+        return bool(_symbols(self.formulas[place]))
+
+    @property
+    def description(self) -> list[str]:
+        """Of each input, with no symbol's name."""
+        names = {s: type(s)(f"size{place}") for place, s in enumerate(self.symbols)}
+        leaves = tree_leaves([f[:2] if isinstance(f, tuple) else f for f in self.formulas])
+        return [str(leaf.xreplace(names) if _symbols(leaf) else leaf) for leaf in leaves]
+
+    @property
+    def obstacle(self) -> str | None:
+        tensors = [value for value in self._inputs if isinstance(value, Tensor)]
+        if any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors):
+            return "it has dynamic sizes, and a subclass of Tensor among its inputs"
+        if not _symbols(self.formulas) <= set(self.symbols):
+            return "its dynamic sizes do not follow from its arguments"
+        storages = Counter(StorageWeakRef(tensor.untyped_storage()) for tensor in tensors)
+        # Fakes that are made apart would hide a change to one from the other.
+        if max(storages.values(), default=0) > 1:
+            return "it has dynamic sizes, and inputs that share memory"
+        return None
+
+    def fakes(self, fresh: Symbols) -> list[Any]:
+        """The graph's inputs, in terms of other symbols."""
+        values = dict(zip(self.symbols, fresh.numbers, strict=True))
+
+        def number(formula: Any) -> Any:
+            return formula if isinstance(formula, int) else evaluate(formula, values)
+
+        def fake(place: int, value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return number(self.formulas[place]) if isinstance(value, torch.SymInt) else value
+            if not self.varies(place):
+                return fresh.mode.from_tensor(value, static_shapes=True)
+            size, stride, (offset,) = ([*map(number, part)] for part in self.formulas[place])
+            with fresh.mode:
+                made = torch.empty_strided(size, stride, dtype=value.dtype, device=value.device)
+                if self.formulas[place][2] != [0]:
+                    span = offset + 1 + sum((n - 1) * s for n, s in zip(size, stride, strict=True))
+                    made = made.new_empty(span).as_strided(size, stride, offset).detach()
+            return made.requires_grad_(value.requires_grad)
+
+        return [fake(place, value) for place, value in enumerate(self._inputs)]
+
+
+def _formula(value: Any) -> Any:
+    """For a tensor, those of its sizes, strides and offset."""
+    if isinstance(value, Tensor):
+        is_plain = value.layout == torch.strided and not value.is_nested
+        parts = (value.shape, value.stride(), [value.storage_offset()]) if is_plain else [[]] * 3
+        return tuple([*map(_formula, part)] for part in parts)
+    if isinstance(value, torch.SymInt):
+        return value.node.expr if value.node.expr.free_symbols else int(value.node.expr)
+    return value if isinstance(value, int) else None
+
+
+def _symbols(formulas: Any) -> set[Any]:
+    return {s for leaf in tree_leaves(formulas) for s in getattr(leaf, "free_symbols", ())}

@@ -1,0 +1,48 @@
+"""Choosing, at each call of a dynamic graph, between stock's code and a plan's.
+
+Stock's code alone sets Dynamo's guards, so the program recompiles exactly as it would without us.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunesmith.compiler.constraint import Constraint
+from tunesmith.compiler.dynamic import DynamicSizes
+from tunesmith.graph.symbolic import Point
+from tunesmith.space.ranges import SizeRange, Sizes
+
+_REMEMBERED = 4096  # sizes; a counter among the arguments makes every call a new one
+
+
+@dataclass(frozen=True)
+class Route:
+    won: SizeRange
+    assumed: Constraint  # what its code needs, beyond lying in that range
+    compiled: Callable[..., Any]
+
+
+def dispatching(
+    stock: Callable[..., Any],
+    routes: Sequence[Route],
+    sizes: DynamicSizes,
+    seen: Sequence[SizeRange],
+    record_miss: Callable[[Sizes], None],
+) -> Callable[..., Any]:
+    measured, of_call = sizes.measured, sizes.reader
+
+    @functools.lru_cache(maxsize=_REMEMBERED)
+    def code_for(point: Point) -> Callable[..., Any]:
+        for route in routes:
+            if point in route.won and route.assumed.holds(point):
+                return route.compiled
+        if not any(point in each for each in seen):
+            record_miss(point[:measured])
+        return stock
+
+    @functools.wraps(stock)
+    def dispatch(*args: Any) -> Any:
+        return code_for(of_call(args))(*args)
+
+    return dispatch
