@@ -1,4 +1,4 @@
-"""cuDNN's fused convolutions: generated for a fake H100, and run with a simulation of the kernels."""
+"""cuDNN's fused convolutions: generated for a fake H100, and run on simulated kernels."""
 
 from dataclasses import replace
 

@@ -54,7 +54,7 @@ class Seen:
         order = sorted(self.weights.items(), key=lambda entry: work(entry[0]))
         totals = list(accumulate(weight for _, weight in order))
         median = order[next(at for at, total in enumerate(totals) if 2 * total >= totals[-1])][0]
-        return min(self.examples, key=SizeRange(median, median).gap_to)
+        return min(self.examples, key=SizeRange.at(median).gap_to)
 
 
 def _worth_keeping(points: list[Sizes]) -> list[Sizes]:

@@ -22,7 +22,7 @@ shared_fake_mode = functools.cache(fake_mode)
 
 
 class Symbols:
-    """A trace's dynamic sizes. What it assumes of them never reaches Dynamo, so never recompiles."""
+    """A trace's dynamic sizes. What it assumes of them never makes Dynamo recompile."""
 
     def __init__(self, hints: Point) -> None:
         self.mode = fake_mode()

@@ -1,4 +1,4 @@
-"""Making upsampling a site. torch turns it into indexing above autograd, before any table sees it."""
+"""Making upsampling a site. torch turns it into indexing above autograd, ahead of any table."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager

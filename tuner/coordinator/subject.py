@@ -81,7 +81,7 @@ def _first_span(captured: CapturedGraph, graph: Graph) -> Span | None:
     if captured.seen is None:
         return None
     hints, seen = tuple(map(int, graph.sizes)), captured.seen.range
-    return Span(hints, seen, SizeRange.around([hints[: len(seen.low)]]))
+    return Span(hints, seen, SizeRange.at(hints[: len(seen.low)]))
 
 
 def _at_known_sizes(subject: Subject) -> Subject | None:

@@ -22,8 +22,8 @@ async def widen(subject: Subject, services: Services) -> None:
     assert seen and span
     if subject.problem is None:
         return
-    start = span.hints[: len(span.seen.low)]
-    won, losers = SizeRange(start, start), []
+    won = span.start
+    losers: list[Sizes] = []
     for sizes in sorted(seen.examples, key=won.gap_to):
         wider = won.including(sizes)
         if wider == won or won.gap_to(sizes) > _WIDEST_GAP or any(n in wider for n in losers):
@@ -50,7 +50,7 @@ async def _wins_at(sizes: Sizes, subject: Subject, services: Services) -> bool |
             outcome = await seated.duel(challenger, problem.baseline)
     except TrialError as error:
         outcome = Outcome(error.status, error.reason)
-    label = f"{captured.name} at {SizeRange(sizes, sizes)}"
+    label = f"{captured.name} at {SizeRange.at(sizes)}"
     task = TaskRecord(f"{captured.key}{list(sizes)}", "graph", label, {"sizes": sizes})
     trial = trial_record("confirm", subject.plan.to_json(), outcome)
     services.record(services.journal.add_task(captured.target, task), trial)

@@ -9,7 +9,6 @@ from tunesmith.report.result import GraphReport, Rejection, SiteReport
 from tunesmith.report.units import gain
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import Rules
-from tunesmith.space.ranges import SizeRange
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
@@ -57,7 +56,7 @@ def _coverage(portion: Portion, plan: Plan) -> str | None:
     seen, span = portion.captured.seen, portion.span
     if not (seen and span and span.seen.low):
         return None
-    tuned = f"dynamic sizes {span.seen}, timed at {SizeRange.around([span.hints[: len(span.seen.low)]])}"
+    tuned = f"dynamic sizes {span.seen}, timed at {span.start}"
     if not plan.choices:
         return tuned
     inside = seen.only(span.won.__contains__).calls.total()

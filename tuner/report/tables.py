@@ -134,9 +134,7 @@ def status_view(overview: Mapping[str, Any]) -> RenderableType:
         Text(),
         table(["started (UTC)", "workload", "trials", "time", "ending"], runs),
         *(
-            Text(
-                f"{miss['label']} ran as stock at the untuned sizes {SizeRange.around([miss['sizes']])}"
-            )
+            Text(f"{miss['label']} ran as stock at the untuned sizes {SizeRange.at(miss['sizes'])}")
             for miss in overview["misses"]
         ),
     )

@@ -51,7 +51,7 @@ def _scatters_on_cpu(x: Tensor, mask: Tensor, source: Tensor) -> bool:
 
 @rule(aten.masked_scatter.default, when=_scatters_on_cpu)
 def gathered_masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """A gather at the mask's running count, taken once for a dimension that it is constant along."""
+    """A gather at the mask's running count, taken by rows where the mask is broadcast."""
     x, mask = torch.broadcast_tensors(x, mask)
     width = x.shape[-1] if x.dim() and mask.stride(-1) == 0 else 1
     picks = (mask[..., 0] if width > 1 else mask).reshape(-1, 1)

@@ -17,6 +17,10 @@ class SizeRange:
     high: Sizes
 
     @classmethod
+    def at(cls, sizes: Sizes) -> "SizeRange":
+        return cls(sizes, sizes)
+
+    @classmethod
     def around(cls, points: Collection[Sizes]) -> "SizeRange":
         columns = list(zip(*points, strict=True))
         return cls(tuple(map(min, columns)), tuple(map(max, columns)))
@@ -57,6 +61,10 @@ class Span:
     hints: tuple[int, ...]  # all of its symbols, where its sites were searched and are keyed
     seen: SizeRange
     won: SizeRange  # where the plan applies
+
+    @property
+    def start(self) -> SizeRange:
+        return SizeRange.at(self.hints[: len(self.seen.low)])
 
     def stored_with(self, choices: dict[str, Any]) -> dict[str, Any]:
         ends = [self.seen.low, self.seen.high, self.won.low, self.won.high]
