@@ -11,11 +11,13 @@ import argparse
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import torch
 
 LARGEST_GAPS = 3
+BATCH = 4  # architectures that share one start of Ray
 
 
 def language(kind, batch, length, **config):
@@ -190,33 +192,37 @@ def run(name):
     _, trains, make = ARCHITECTURES[name]
     torch.manual_seed(0)
     model, inputs = make()
+    model.train(trains)
+
+    def step(*inputs):
+        return model(*inputs)
+
+    step.__code__ = step.__code__.replace(co_name=name, co_qualname=name)  # names the graph
     with torch.set_grad_enabled(trains):
-        output = torch.compile(model.train(trains), dynamic=False)(*inputs)
+        output = torch.compile(step, dynamic=False, fullgraph=True)(*inputs)
         if trains:
             (output if isinstance(output, torch.Tensor) else output[0]).square().mean().backward()
 
 
-def profile(name, folder):
-    file = folder / f"{name}.json"
-    if not file.exists():
-        command = ["-m", "tunesmith", "profile", "--json", "--capture", "all", __file__, name]
-        done = subprocess.run([sys.executable, *command], stdout=subprocess.PIPE, text=True)
-        if done.returncode:
-            return None
-        file.write_text(done.stdout)
-    return json.loads(file.read_text())["graphs"]
+def profile(names, folder):
+    command = ["-m", "tunesmith", "profile", "--json", "--capture", "all", __file__, *names]
+    done = subprocess.run([sys.executable, *command], stdout=subprocess.PIPE, text=True)
+    for graph in [] if done.returncode else json.loads(done.stdout)["graphs"]:
+        if graph["seconds"]:
+            (folder / f"{graph['name']}.json").write_text(json.dumps(graph, indent=2))
 
 
-def summary(graphs):
-    """The step and the operators with the largest gaps, summed over graphs and over sizes."""
-    step = sum(graph["calls"] * (graph["seconds"] or 0) for graph in graphs)
-    gaps = {}
-    for graph in graphs:
+def summary(name, file):
+    """A row of the table: the operators with the largest gaps, each summed over its sites."""
+    family, trains, _ = ARCHITECTURES[name]
+    cells = ["-", "failed"]
+    if file.exists():
+        graph, gaps = json.loads(file.read_text()), Counter()
         for site in graph["sites"]:
-            operator = site["site"].split()[0].partition(".")[0]
-            gaps[operator] = gaps.get(operator, 0) + graph["calls"] * (site["gap_seconds"] or 0)
-    largest = sorted(gaps, key=gaps.get, reverse=True)[:LARGEST_GAPS] if step else []
-    return f"{step * 1e3:.0f}", ", ".join(f"`{op}` {gaps[op] / step:.0%}" for op in largest)
+            gaps[site["site"].split()[0].partition(".")[0]] += site["gap"] or 0
+        largest = (f"`{op}` {gap:.0%}" for op, gap in gaps.most_common(LARGEST_GAPS))
+        cells = [f"{graph['seconds'] * 1e3:.0f}", ", ".join(largest)]
+    return f"| {' | '.join([name, family, 'both' if trains else 'forward', *cells])} |"
 
 
 def main():
@@ -234,16 +240,13 @@ def main():
             run(name)
         return
     args.profile.mkdir(parents=True, exist_ok=True)
+    files = {name: args.profile / f"{name}.json" for name in names}
+    waiting = [name for name in names if not files[name].exists()]
+    for first in range(0, len(waiting), BATCH):
+        profile(waiting[first : first + BATCH], args.profile)
     print("| architecture | family | pass | step, ms | largest gaps |\n|---|---|---|---|---|")
-    failed = False
-    for name in names:
-        family, trains, _ = ARCHITECTURES[name]
-        graphs = profile(name, args.profile)
-        failed |= graphs is None
-        cells = [name, family, "both" if trains else "forward"]
-        print("|", " | ".join([*cells, *(summary(graphs) if graphs else ("-", "failed"))]), "|")
-        sys.stdout.flush()
-    sys.exit(int(failed))
+    print(*(summary(name, file) for name, file in files.items()), sep="\n")
+    sys.exit(0 if all(file.exists() for file in files.values()) else 1)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ from tunesmith.workers.errors import TrialError
 from tunesmith.workers.pool import Pool
 from tunesmith.workers.protocol import Timing
 
-_COVERED = 0.97  # of the uncompiled time; the many sites in the rest would cost a compile each
+_LEAST_SHARE = 0.01  # of the uncompiled time; each of the many smaller sites would cost a compile
+_FEWEST_SITES = 8  # however small their shares
 _PARTIAL = "The step leaves out what a worker cannot rebuild: {}."
 
 
@@ -50,9 +51,11 @@ async def _measured(
     # The lesser of two times: one stray delay would make every other site look minor.
     again = (await surveyed()).seconds
     regions = regions_of(graph, {i: min(first.seconds[i], again[i]) for i in again})
-    major, whole = _major(regions), stand_in(graph)
+    least = _LEAST_SHARE * sum(region.uncompiled_seconds for region in regions)
+    major = regions[: max(_FEWEST_SITES, sum(r.uncompiled_seconds >= least for r in regions))]
     if not major:
         return replace(blank, note="It computes nothing that a worker can rebuild.")
+    whole = stand_in(graph)
     parts = [whole, *(region.part for region in major)]
     seen = await surveyed({origin for part in parts for origin in needed_samples(part).values()})
 
@@ -81,16 +84,6 @@ async def _measured(
         sites=sorted(sites, key=lambda site: -(site.gap_seconds or 0)),
         minor_sites=len(regions) - len(major),
     )
-
-
-def _major(regions: list[Region]) -> list[Region]:
-    left = _COVERED * sum(region.uncompiled_seconds for region in regions)
-    major = []
-    for region in regions:
-        if left > 0:
-            major.append(region)
-        left -= region.uncompiled_seconds
-    return major
 
 
 def _site(
