@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from tunesmith.compiler.layouts import hint
+from tunesmith.rules.blocks import BLOCKS, dims_of, has_few_rows
 from tunesmith.rules.precision import are_plain_floats
 from tunesmith.rules.registry import rule
 
@@ -105,3 +107,33 @@ def _least_with_nan_last(tiles: Tensor) -> Tensor:
     missing = tiles.isnan()
     least = torch.where(missing, math.inf, tiles).amin(-1)
     return torch.where(missing.all(-1), math.nan, least)
+
+
+def _has_few_long_rows(
+    x: Tensor, dim: int, keepdim: bool = False, *, blocks: int, indices: str
+) -> bool:
+    """Floats or integers, in few rows, with blocks of at least 64."""
+    if not _is_orderable(x) or not has_few_rows(x, dims_of(x, dim)):
+        return False
+    return hint(x.shape[dim]) >= blocks * BLOCKS[0]
+
+
+def _with_values(x: Tensor, dim: int, keepdim: bool, found: Tensor) -> tuple[Tensor, Tensor]:
+    values = x.gather(dim, found)
+    return (values, found) if keepdim else (values.squeeze(dim), found.squeeze(dim))
+
+
+@rule(aten.max.dim, params=_BLOCK_COUNTS, when=_has_few_long_rows)
+def two_stage_max(
+    x: Tensor, dim: int, keepdim: bool = False, *, blocks: int, indices: str
+) -> tuple[Tensor, Tensor]:
+    """`two_stage_argmax`, and the elements that it finds."""
+    return _with_values(x, dim, keepdim, _two_stages(x, dim, True, blocks, indices, largest=True))
+
+
+@rule(aten.min.dim, params=_BLOCK_COUNTS, when=_has_few_long_rows)
+def two_stage_min(
+    x: Tensor, dim: int, keepdim: bool = False, *, blocks: int, indices: str
+) -> tuple[Tensor, Tensor]:
+    """`two_stage_argmin`, and the elements that it finds."""
+    return _with_values(x, dim, keepdim, _two_stages(x, dim, True, blocks, indices, largest=False))
