@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -12,10 +12,13 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._decomp.decompositions import upsample_compute_output_size
+from torch.utils._pytree import tree_map
 
 from tunesmith.compiler.scope import setting
 from tunesmith.graph.operators import Operator
 from tunesmith.graph.site import key_of_call, operator_of
+from tunesmith.graph.spec import TensorSpec
+from tunesmith.graph.symbolic import known
 
 _NAMES = [
     *(
@@ -39,6 +42,7 @@ _chosen: ContextVar[Collection[str]] = ContextVar("upsampling_sites", default=()
 @contextmanager
 def exposed(handle: Callable[..., Any] = lambda op, *args: op(*args)) -> Iterator[None]:
     """Inside, a trace keeps upsampling whole, and `handle(op, *args)` makes each call."""
+    _allow_dynamic_sizes()
     with ExitStack() as patches:
         for forward in _BACKWARD:
             by_factors = forward.overloadpacket.vec
@@ -50,6 +54,25 @@ def exposed(handle: Callable[..., Any] = lambda op, *args: op(*args)) -> Iterato
                 forward.py_kernels.pop(key, None)
                 by_factors.py_kernels[key] = partial(_with_sizes, handle, forward)
         yield
+
+
+@cache
+def _allow_dynamic_sizes() -> None:
+    """Most of the backward operators can give their result's shape for plain numbers alone."""
+    for backward in _FORWARD:
+        if DispatchKey.Meta not in backward.py_kernels:
+            backward.py_impl(DispatchKey.Meta)(partial(_empty_gradient, backward))
+
+
+def _empty_gradient(
+    op: Operator, gradient: Tensor, size: Any, input_size: Any, *rest: Any
+) -> Tensor:
+    spec = TensorSpec.of(gradient)
+    order = list(range(gradient.dim()))
+    if spec:
+        plain = tree_map(known, (size, input_size, *rest))
+        order = op._op_dk(DispatchKey.Meta, spec.empty("meta"), *plain).dim_order()
+    return torch.empty_permuted(input_size, order, dtype=gradient.dtype, device=gradient.device)
 
 
 def _with_sizes(handle: Callable[..., Any], op: Operator, x: Tensor, size: Any, *rest: Any) -> Any:
