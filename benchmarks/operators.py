@@ -162,8 +162,8 @@ def gain(row, peer):
 def line(row):
     times = "".join(f"{row['seconds'][peer] * 1e6:13.0f}" for peer in PEERS)
     gains = f"{gain(row, 'default'):10.2f}x{gain(row, 'max-autotune'):10.2f}x"
-    # Launch parameters are too long for a line; the file has them.
-    rules = dict.fromkeys(choice.partition("(")[0] for choice in row["choices"])
+    # Parameters are too long for a line; the file has them.
+    rules = dict.fromkeys(choice.split()[0] for choice in row["choices"])
     verdict = "" if row["right"] else "WRONG  "
     return f"{row['name']:32}{times}{gains}  {verdict}{', '.join(rules) or 'stock'}"
 

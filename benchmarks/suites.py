@@ -12,7 +12,7 @@ from functools import partial
 from unittest import mock
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
 MOST_ELEMENTS = 1 << 23
@@ -64,12 +64,12 @@ class Suite:
         return elements / MOST_ELEMENTS, passes * flops.get_total_flops() / MOST_FLOPS
 
 
-class _Largest(TorchDispatchMode):
+class _Largest(TorchFunctionMode):
     elements = 0
 
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+    def __torch_function__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
-        if isinstance(result, torch.Tensor) and not op.is_view:
+        if isinstance(result, torch.Tensor):
             self.elements = max(self.elements, result.numel())
         return result
 

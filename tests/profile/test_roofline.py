@@ -24,8 +24,7 @@ def graph_of(function, *inputs):
         results = function(*inputs)
         return [t for t in results if t is not None] if isinstance(results, tuple) else [results]
 
-    graph, _ = convert(Trace(make_fx(flat, tracing_mode="fake")(*inputs), None, {}))
-    return graph
+    return convert(Trace(make_fx(flat, tracing_mode="fake")(*inputs), None, (), {}, ()))[0]
 
 
 def flops(function, *inputs):
