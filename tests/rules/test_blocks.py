@@ -24,7 +24,7 @@ def test_blocks_cover_a_length_with_less_than_one_to_spare(wanted):
     [
         (131072, (), (128, 1024)),
         (152064, (), (144, 1056)),  # exact, near by
-        (50257, (), (50, 1024)),  # 29 by 1733 is exact, and as unaligned as the row
+        (4099, (), (5, 1024)),  # a prime
         (16 * 1009, (), (16, 1024)),  # 16 by 1009 would lose the row's alignment
         (64 * 784, (64, 784), (64, 784)),  # not 49 by 1024, which straddles the runs
     ],
@@ -59,7 +59,7 @@ def test_a_groups_channels_are_left_for_the_second_stage():
     assert blocked_dims(grouped.contiguous(), (2, 3)) == [2, 3]
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 @pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)])
 def test_blocks_hold_each_element_once(order, dims):
     x = torch.arange(1, 3 * 263 * 20 + 1).view(3, 263, 20).permute(order)

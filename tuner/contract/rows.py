@@ -102,7 +102,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, caus
 
 
 def _attention() -> Iterator[Case]:
-    for queries, keys, key_heads in [(49, 49, 4), (5, 13, 2), (13, 5, 4), (1, 67, 1), (32, 32, 2)]:
+    for queries, keys, key_heads in [(49, 49, 4), (5, 19, 2), (23, 17, 4), (1, 67, 1), (32, 32, 2)]:
         query = randn(2, queries, 4, 16).transpose(1, 2)
         key, value = (randn(2, key_heads, keys, 16) for _ in range(2))
         keep = torch.rand(2, 1, queries, keys) > 0.3

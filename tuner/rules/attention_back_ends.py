@@ -20,6 +20,7 @@ aten = torch.ops.aten
 
 _SMALL_WINDOW = 128 * 128  # scores for one head; a fused kernel's tile is about as large
 _SMALLEST_TILE = 32
+_CPU_VECTOR = 16  # in a shorter row, the CPU kernel takes a NaN score for a masked one
 _ALIGNMENT = 8  # of head sizes and strides
 _BIAS_ALIGNMENT = 16
 _LARGEST_HEAD = {"flash": 256, "cudnn": 128, "efficient": 65536}
@@ -31,7 +32,11 @@ def can_run(by: str, call: Attention) -> bool:
         return False
     if not query.shape[0] == key.shape[0] == value.shape[0] or key.shape[1] != value.shape[1]:
         return False
+    if any(each.stride(-1) != 1 for each in call[:3]):
+        return False  # every kernel takes this for granted
     if by == "decomposed":
+        if query.device.type == "cpu" and key.shape[2] < _CPU_VECTOR:
+            return False
         # The kernels skip tiles that a causal mask hides, and any NaN in them. Products do not.
         if causal and not key.shape[2] <= query.shape[2] <= _SMALLEST_TILE:
             return False
@@ -53,9 +58,8 @@ def can_run(by: str, call: Attention) -> bool:
 
 
 def _is_tileable(x: Tensor, by: str) -> bool:
-    *outer, innermost = x.stride()
-    is_aligned = all(each % _ALIGNMENT == 0 for each in (*outer, x.shape[3]))
-    return is_aligned and innermost == 1 and x.shape[3] <= _LARGEST_HEAD[by]
+    is_aligned = all(each % _ALIGNMENT == 0 for each in (*x.stride()[:3], x.shape[3]))
+    return is_aligned and x.shape[3] <= _LARGEST_HEAD[by]
 
 
 def _bias(call: Attention) -> Tensor | None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunesmith.compiler.primitives import results_of
+from tunesmith.compiler.primitives import results_of, stored
 from tunesmith.rules.blocks import BLOCKS, has_few_long_rows, length_of
 from tunesmith.rules.moments import MOMENT_AXES, may_gain
 from tunesmith.rules.normalising import (
@@ -14,7 +14,6 @@ from tunesmith.rules.normalising import (
     as_results,
     backward_sums,
     by_channel,
-    gradient_by_channel,
     may_read,
     statistics,
     viewed,
@@ -134,7 +133,8 @@ def blocked_batch_norm_backward(
     expected = results_of(aten.native_batch_norm_backward.default, grad, x, weight, *others)
     shape, pooled = _per_channel(x), _pooled(x)
     mean, rstd = (widened(saved).reshape(shape) for saved in others[2:4])
-    read, weight = as_read(x, reads), viewed(weight, shape)
-    slope, offset, *of_affine = backward_sums(grad, read, mean, rstd, weight, pooled, pooled, block)
-    of_input = gradient_by_channel(grad, x, mean, weighted(rstd, weight), slope, offset)
+    # The weight is the same wherever statistics are pooled, so it can be applied last.
+    read, scale = as_read(x, reads), stored(weighted(rstd, viewed(weight, shape)))
+    slope, offset, *of_affine = backward_sums(grad, read, mean, rstd, None, pooled, pooled, block)
+    of_input = (widened(grad) + (widened(x) - mean) * stored(slope) + stored(offset)) * scale
     return as_results(expected, (of_input, *of_affine))

@@ -61,8 +61,8 @@ def backward_sums(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """A slope, an offset, and the gradients of the weight and the bias.
 
-    The input's gradient is grad * weight * rstd + (x - mean) * slope + offset. Statistics are over
-    `pooled`, and the weight is the same along `shared`. Where those overlap, one pass serves all.
+    The input's gradient is (grad * weight + (x - mean) * slope + offset) * rstd. Statistics are
+    over `pooled`, and the weight is the same along `shared`. Their overlap takes one pass for all.
     """
     both = [dim for dim in pooled if dim in shared]
     only_pooled, only_shared = ([d for d in dims if d not in both] for dims in (pooled, shared))
@@ -74,19 +74,11 @@ def backward_sums(
         return total(weighted(each, weight), only_pooled, block) / length_of(x, pooled)
 
     return (
-        -pooled_mean(products) * rstd * rstd * rstd,
-        -pooled_mean(sums) * rstd,
+        -pooled_mean(products) * rstd * rstd,
+        -pooled_mean(sums),
         total(products * rstd, only_shared, block),
         total(sums, only_shared, block),
     )
-
-
-def gradient_by_channel(
-    grad: Tensor, x: Tensor, mean: Tensor, scale: Tensor, slope: Tensor, offset: Tensor
-) -> Tensor:
-    """Never folded: a scaled loss overflows, and an infinite slope would then cancel itself."""
-    centred = by_channel(widened(x), mean, slope, offset, store=True)
-    return widened(grad) * stored(scale) + centred
 
 
 def weighted(x: Tensor, weight: Tensor | None) -> Tensor:

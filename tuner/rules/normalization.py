@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunesmith.compiler.primitives import results_of
+from tunesmith.compiler.primitives import results_of, stored
 from tunesmith.rules.blocks import BLOCKS, has_few_long_rows
 from tunesmith.rules.moments import MOMENT_AXES, may_gain
 from tunesmith.rules.normalising import (
@@ -15,7 +15,6 @@ from tunesmith.rules.normalising import (
     as_results,
     backward_sums,
     by_channel,
-    gradient_by_channel,
     may_read,
     statistics,
     viewed,
@@ -97,8 +96,10 @@ def blocked_group_norm_backward(
     weight = viewed(weight, (groups, -1, 1))
     grouped = (_grouped(grad, groups, reads), _grouped(x, groups, reads))
     slope, offset, *of_affine = backward_sums(*grouped, mean, rstd, weight, (2, 3), (0, 3), block)
-    coefficients = (_per_channel(each, x) for each in (mean, weighted(rstd, weight), slope, offset))
-    return as_results(expected, (gradient_by_channel(grad, x, *coefficients), *of_affine))
+    coefficients = (weighted(rstd, weight), mean, slope * rstd, offset * rstd)
+    scale, mean, slope, offset = (stored(_per_channel(each, x)) for each in coefficients)
+    of_input = widened(grad) * scale + (widened(x) - mean) * slope + offset
+    return as_results(expected, (of_input, *of_affine))
 
 
 def _last(x: Tensor, shape: Sequence[int]) -> range:
@@ -153,5 +154,5 @@ def blocked_layer_norm_backward(
     mean, rstd = (widened(each).reshape(per_row) for each in (mean, rstd))
     rows = range(pooled.start)
     slope, offset, *of_affine = backward_sums(grad, x, mean, rstd, weight, pooled, rows, block)
-    of_input = weighted(widened(grad), weight) * rstd + (widened(x) - mean) * slope + offset
+    of_input = (weighted(widened(grad), weight) + (widened(x) - mean) * slope + offset) * rstd
     return as_results(expected, (of_input, *of_affine))
