@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from tunesmith.contract.case import Case
 
 _ROUNDS = 12  # of random settings, for each rank
+_SCALES: list[dict[str, float]] = [{}, {"beta": 0}, {"beta": 0.5, "alpha": -2}]
 
 
 def cases(chance: random.Random) -> Iterator[Case]:
@@ -29,7 +30,7 @@ def _products(chance: random.Random) -> Iterator[Case]:
                 torch.randn(*batch, depth, columns),
             )
             bias = torch.randn(chance.choice([(), (columns,), (rows, 1), (*batch, rows, columns)]))
-            scales = chance.choice([{}, {"beta": 0}, {"beta": 0.5, "alpha": -2}])
+            scales = chance.choice(_SCALES)
             yield Case(torch.bmm if batch else torch.mm, (a, b))
             yield Case(torch.baddbmm if batch else torch.addmm, (bias, a, b), scales)
 

@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -69,15 +69,14 @@ def gathered(x: Tensor, dim: int, tables: Sequence[Table], fill: float = 0) -> T
     places = [table.places for table in tables]
     places += [table.taps for table in tables if table.taps is not None]
     indices = [*[None] * dim, *places]
-    result: Tensor
     if masks := [table.inside for table in tables if table.inside is not None]:
         after = x.shape[len(indices) :]
         size = (*x.shape[:dim], *torch.broadcast_shapes(*(p.shape for p in places)), *after)
-        mask = functools.reduce(operator.and_, masks)[..., *[None] * len(after)]
-        result = aten._unsafe_masked_index(x, mask.expand(size), indices, fill)
-    else:
-        result = aten._unsafe_index(x, indices)
-    return result
+        # Expanded first: Inductor stores a long expression that is broadcast.
+        masks = [mask[..., *[None] * len(after)].expand(size) for mask in masks]
+        mask = functools.reduce(operator.and_, masks)
+        return cast(Tensor, aten._unsafe_masked_index(x, mask, indices, fill))
+    return cast(Tensor, aten._unsafe_index(x, indices))
 
 
 def _mapped(table: Table, change: Callable[[Tensor], Tensor]) -> Table:
@@ -112,9 +111,13 @@ def memory_order(x: Tensor) -> list[int]:
     return [0, *range(2, x.dim()), 1] if is_channels_last(x) else list(range(x.dim()))
 
 
-def passes(x: Tensor, bands: Sequence[Band], separable: bool) -> list[tuple[int, list[Band]]]:
-    """The bands, for the last dimensions of `x`, in groups that each make one pass over memory."""
-    first = x.dim() - len(bands)
+def as_in_memory(x: Tensor, rank: int) -> tuple[int, int]:
+    """Where dimension 1 goes for loops to follow memory, and where the last `rank` then start."""
+    return (-1, 1) if is_channels_last(x) and x.dim() == rank + 2 else (1, x.dim() - rank)
+
+
+def passes(first: int, bands: Sequence[Band], separable: bool) -> list[tuple[int, list[Band]]]:
+    """The bands, for the dimensions from `first`, in groups that each make one pass over memory."""
     if not separable:
         return [(first, list(bands))]
     return [(first + dim, [band]) for dim, band in enumerate(bands)]
@@ -134,17 +137,18 @@ def suits(bands: Sequence[Band], separable: bool) -> bool:
 
 def weighted_sums(x: Tensor, bands: Sequence[Band], separable: bool) -> Tensor:
     """The linear map that the bands describe, on the last dimensions of `x`."""
-    steps = passes(x, bands, separable)
+    channels, first = as_in_memory(x, len(bands))
+    steps = passes(first, bands, separable)
     # Rows first, while the innermost dimension is still whole; but last if that multiplies them.
     if math.prod(band.count for band in bands) > math.prod(band.size for band in bands):
         steps.reverse()
-    total = x
+    total = x.movedim(1, channels)
     for number, (dim, group) in enumerate(steps):
-        source = stored(total, memory_order(x)) if number else x
+        source = stored(total) if number else total
         tables = tables_of(group, x)
         unrolled = math.prod(band.width for band in group) <= MOST_UNROLLED
         total = (_unrolled_sum if unrolled else _reduced_sum)(source, dim, tables)
-    return total.to(x.dtype)
+    return total.movedim(channels, 1).to(x.dtype)
 
 
 def _weighted(values: Tensor, weights: Tensor | None, end: int) -> Tensor:
@@ -178,11 +182,12 @@ def _reduced_sum(x: Tensor, dim: int, tables: Sequence[Table]) -> Tensor:
     return values.sum(list(range(end - len(tables), end)))
 
 
-def overlap_added(columns: Tensor, bands: Sequence[Band]) -> Tensor:
-    """Windows (..., *counts, *taps) added into the places that they cover.
+def overlap_added(columns: Tensor, bands: Sequence[Band], like: Tensor) -> Tensor:
+    """Windows (..., *counts, *taps) added into the places that they cover, in the layout of `like`.
 
     It is a gather, so it needs no atomics, and `columns` is never stored if it is cheap.
     """
-    tables, dim = tables_of(bands, columns), columns.dim() - 2 * len(bands)
-    parts = (widened(gathered(columns, dim, one_term(tables, term))) for term in terms_of(tables))
-    return functools.reduce(operator.add, parts)
+    channels, dim = as_in_memory(like, len(bands))
+    tables, source = tables_of(bands, columns), columns.movedim(1, channels)
+    parts = (widened(gathered(source, dim, one_term(tables, term))) for term in terms_of(tables))
+    return functools.reduce(operator.add, parts).movedim(channels, 1)

@@ -28,7 +28,7 @@ from tunesmith.rules.convolution_parts import (
 )
 from tunesmith.rules.products import ALIGNMENT, product, wide_product
 from tunesmith.rules.registry import rule
-from tunesmith.rules.windows import extent, places_in, windows_over
+from tunesmith.rules.windows import Slide, extent, places_in, windows_over
 
 aten = torch.ops.aten
 
@@ -38,9 +38,12 @@ _MOST_OVERLAPS = 4  # windows over a place, as when a kernel is twice its stride
 
 
 def _is_pointwise(geometry: Geometry) -> bool:
-    return all(
-        (s.taps, s.stride, s.padding, s.size) == (1, 1, 0, s.windows) for s in geometry.slides
-    )
+    return all(slide.taps == 1 and _tiles(slide) for slide in geometry.slides)
+
+
+def _tiles(slide: Slide) -> bool:
+    size, windows, taps, *settings = slide
+    return settings == [taps, 0, 1] and size == windows * taps
 
 
 def _overlaps(geometry: Geometry) -> bool:
@@ -59,10 +62,13 @@ def _aligned(matrix: Tensor) -> Tensor:
 
 def _patches(image: Tensor, geometry: Geometry) -> Tensor:
     """A row for each window, in the order in which the image lies in memory."""
-    if _is_pointwise(geometry):
-        return _aligned(_rows(image))
-    rank = len(geometry.slides)
-    windows = gathered(image, 2, all_terms(tables_of([*map(places_in, geometry.slides)], image)))
+    slides, rank = geometry.slides, len(geometry.slides)
+    if all(map(_tiles, slides)):
+        # A view, so that an image that already lies in rows is not copied.
+        tiles = image.view(*image.shape[:2], *(n for s in slides for n in (s.windows, s.taps)))
+        windows = tiles.permute(0, 1, *range(2, tiles.dim(), 2), *range(3, tiles.dim(), 2))
+    else:
+        windows = gathered(image, 2, all_terms(tables_of([*map(places_in, slides)], image)))
     windows = windows.movedim(1, -1 if is_channels_last(image) else rank + 1)
     return _aligned(windows.flatten(rank + 1).flatten(0, rank))
 
@@ -71,10 +77,10 @@ def _respond(image: Tensor, weight: Tensor, geometry: Geometry, channels: str = 
     windows = [slide.windows for slide in geometry.slides]
     if channels == "first":
         filters = weight.flatten(1).expand(image.shape[0], -1, -1)
-        return product(filters, image.flatten(2)).unflatten(2, windows)
+        return torch.unflatten(product(filters, image.flatten(2)), 2, windows)
     filters = (weight.movedim(1, -1) if is_channels_last(image) else weight).flatten(1)
     rows = product(_patches(image, geometry), _aligned(filters).T)
-    return rows.unflatten(0, (image.shape[0], *windows)).movedim(-1, 1)
+    return rows.view(image.shape[0], *windows, -1).movedim(-1, 1)
 
 
 def _spread(response: Tensor, weight: Tensor, geometry: Geometry, channels: str) -> Tensor:
@@ -90,7 +96,8 @@ def _spread(response: Tensor, weight: Tensor, geometry: Geometry, channels: str)
         columns = columns.view(batch, *windows, *kernel, -1).movedim(-1, 1)
     if _is_pointwise(geometry):
         return columns.flatten(rank + 1)
-    return overlap_added(columns, [*map(windows_over, geometry.slides)])
+    first_tap: Any = (..., *[0] * rank)
+    return overlap_added(columns, [*map(windows_over, geometry.slides)], columns[first_tap])
 
 
 def _correlate(image: Tensor, response: Tensor, geometry: Geometry) -> Tensor:
@@ -98,8 +105,8 @@ def _correlate(image: Tensor, response: Tensor, geometry: Geometry) -> Tensor:
     filters = product(_rows(response).T, _patches(image, geometry))
     filters = filters[:, : geometry.image_channels * math.prod(kernel)]
     if is_channels_last(image):
-        return filters.unflatten(1, (*kernel, -1)).movedim(-1, 1)
-    return filters.unflatten(1, (-1, *kernel))
+        return torch.unflatten(filters, 1, (*kernel, -1)).movedim(-1, 1)
+    return torch.unflatten(filters, 1, (-1, *kernel))
 
 
 def _keeps_precision(x: Tensor) -> bool:

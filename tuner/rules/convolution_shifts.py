@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tunesmith.compiler.primitives import stored
 from tunesmith.rules.bands import (
+    Band,
     gathered,
     memory_order,
     one_term,
@@ -40,7 +41,7 @@ _MOST_CHANNELS = 4  # in a group; with more, the library fills its tensor cores
 
 def _across_group(x: Tensor, groups: int, channel: int, copies: int) -> Tensor:
     """One channel of each group, repeated."""
-    picked = x.unflatten(1, (groups, -1))[:, :, channel : channel + 1]
+    picked = torch.unflatten(x, 1, (groups, -1))[:, :, channel : channel + 1]
     return picked.expand(-1, -1, copies, *x.shape[2:]).flatten(1, 2)
 
 
@@ -49,7 +50,7 @@ def _respond(image: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     per_channel = (-1, *[1] * len(tables))
     terms = (
         widened(gathered(source, 2, one_term(tables, tap)))
-        * widened(weight[:, channel, *tap]).reshape(per_channel)
+        * widened(weight.movedim(0, -1)[channel, *tap]).reshape(per_channel)
         for channel in range(geometry.image_channels)
         for source in [_across_group(image, geometry.groups, channel, geometry.response_channels)]
         for tap in terms_of(tables)
@@ -66,13 +67,19 @@ def _spread(response: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     def from_channel(channel: int) -> Tensor:
         source = _across_group(response, geometry.groups, channel, geometry.image_channels)
         filters = weight.unflatten(0, (geometry.groups, -1))[:, channel].flatten(0, 1)
-        return overlap_added(widened(source)[..., *others] * widened(filters)[:, *others], bands)
+        columns = widened(source)[..., *others] * widened(filters)[:, *others]
+        return overlap_added(columns, bands, response)
 
     return functools.reduce(operator.add, map(from_channel, range(geometry.response_channels)))
 
 
+def _last_tap_first(band: Band) -> Band:
+    """Places equal to the forward pass's would be saved from it, and then loaded indirectly."""
+    return band._replace(table=lambda tap, window: band.table(band.width - 1 - tap, window))
+
+
 def _correlate(image: Tensor, response: Tensor, geometry: Geometry) -> Tensor:
-    tables = tables_of([*map(places_in, geometry.slides)], image)
+    tables = tables_of([_last_tap_first(places_in(slide)) for slide in geometry.slides], image)
     responses = widened(response).unflatten(1, (geometry.groups, -1, 1))
     images = image.unflatten(1, (geometry.groups, 1, -1))
     places = [0, *range(4, responses.dim())]
@@ -81,7 +88,8 @@ def _correlate(image: Tensor, response: Tensor, geometry: Geometry) -> Tensor:
         (responses * widened(gathered(images, 4, one_term(tables, tap)))).sum(places)
         for tap in terms_of(tables)
     ]
-    return torch.stack(sums, -1).flatten(0, 1).unflatten(-1, [s.taps for s in geometry.slides])
+    kernel = [slide.taps for slide in geometry.slides]
+    return torch.stack(sums[::-1], -1).view(response.shape[1], -1, *kernel)
 
 
 def _is_narrow(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:

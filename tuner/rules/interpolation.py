@@ -84,8 +84,10 @@ def _readers(line: _Line) -> Band:
         reaches = reader * line.step + line.start >= (place - line.reach) * line.unit
         if lead:
             reaches = reaches | (place == 1)
+        # Stored, or Inductor spends seconds on simplifying the weights as if they were addresses.
+        known = stored(reader).clamp(min=0)
         # At an edge, several terms of one reader fall on the same place.
-        terms = (_neighbour(line, reader.clamp(min=0), each) for each in range(2 * line.reach))
+        terms = (_neighbour(line, known, each) for each in range(2 * line.reach))
         weights = functools.reduce(operator.add, (w * (at == place) for at, w in terms))
         return Table(reader, reaches & (reader >= 0) & (reader < line.new), stored(weights))
 

@@ -14,6 +14,7 @@ from tunesmith.rules.bands import (
     Band,
     all_terms,
     along,
+    as_in_memory,
     gathered,
     memory_order,
     numbers,
@@ -83,13 +84,15 @@ def _starts(bands: Sequence[Band], like: Tensor) -> list[Tensor]:
 
 
 def _maxima(x: Tensor, bands: Sequence[Band], separable: bool) -> tuple[Tensor, Tensor]:
-    steps, order = _steps(bands), memory_order(x)
-    best, found = x, None
-    for dim, group in reversed(passes(x, bands, separable)):
+    channels, first = as_in_memory(x, len(bands))
+    best, found, steps = x.movedim(1, channels), None, _steps(bands)
+    for dim, group in reversed(passes(first, bands, separable)):
         if found is not None:
-            best, found = stored(best, order), stored(found, order)
+            best, found = stored(best), stored(found)
         find = _unrolled if math.prod(b.width for b in group) <= MOST_UNROLLED else _reduced
-        best, found = find(best, found, dim, group, steps[dim - x.dim() :][: len(group)])
+        best, found = find(best, found, dim, group, steps[dim - first :][: len(group)])
+    assert found is not None
+    best, found = best.movedim(channels, 1), found.movedim(channels, 1)
     corner: Any = 0
     first_inside: Any = 0
     for start, band, step in zip(_starts(bands, x), bands, steps, strict=True):
@@ -110,7 +113,8 @@ def _gradient(grad: Tensor, indices: Tensor, bands: Sequence[Band], over: Sequen
     winner = stored(winner.to(torch.int8 if taps <= 128 else torch.int32), order)
     each_tap = (..., *[None] * len(bands))
     wins = winner[each_tap] == numbers(taps, grad).view(widths)
-    return overlap_added(torch.where(wins, stored(grad, order)[each_tap], 0), over).to(grad.dtype)
+    columns = torch.where(wins, stored(grad, order)[each_tap], 0)
+    return overlap_added(columns, over, grad).to(grad.dtype)
 
 
 def _can_index(bands: Sequence[Band]) -> bool:

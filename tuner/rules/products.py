@@ -41,10 +41,10 @@ def wide_product(a: Tensor, b: Tensor) -> Tensor:
 def with_bias(
     total: Tensor, bias: Tensor | None = None, *, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
-    total = total if alpha == 1 else total * alpha
+    total = total if alpha == 1 else total.mul(alpha)
     if bias is None or beta == 0:  # whose NaNs then do not count
         return total
-    return total - widened(bias) * -beta  # Inductor would make a sum into addmm again
+    return total - widened(bias).mul(-beta)  # Inductor would make a sum into addmm again
 
 
 def is_plain_product(*operands: Tensor, beta: Any = 1, alpha: Any = 1) -> bool:
