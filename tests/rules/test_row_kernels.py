@@ -1,6 +1,7 @@
 """The code that rules for rows, norms and scatters compile to. Their values are the contract's."""
 
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -40,9 +41,13 @@ def kernels(function, inputs, rule, params):
         if variant.name == rule and params.items() <= variant.params.items()
     }
     assert choices
+    texts = []
+    rewrites = replace(
+        Plan(choices).rewrites(registered()), edit_kernel=lambda t: texts.append(t) or t
+    )
     with config.patch(joint_graph_constant_folding=False):  # it computes on the device
-        code = generate(graph, Plan(choices).rewrites(registered()))
-    return re.findall(r"@triton\.jit\n(.*?)'''", code, re.DOTALL), code
+        code = generate(graph, rewrites)
+    return [text.rpartition("@triton.jit")[2] for text in texts], code
 
 
 def group_norm_backward(grad, x, mean, rstd, weight):

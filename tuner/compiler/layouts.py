@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed._pycute import Layout, coalesce, flatten, logical_divide, suffix_product
+from torch.distributed._pycute.int_tuple import flatten, suffix_product
+from torch.distributed._pycute.layout import Layout, coalesce, logical_divide
 
 _ALIGNMENT = 16  # Triton vectorises a load only where it can see multiples of this
 
@@ -47,7 +48,8 @@ def factorise(length: int, wanted: int, within: Sequence[int] = ()) -> tuple[int
     """
     if not is_static(length):
         # Never a single block, which broadcasting would guard on.
-        return torch.sym_max((length + wanted - 1) // wanted, 2), wanted
+        enough: Any = torch.sym_max((length + wanted - 1) // wanted, 2)
+        return enough, wanted
     shape = tuple(within) or (length,)
     aligned = math.gcd(shape[-1], wanted, _ALIGNMENT)
     exact = [

@@ -47,12 +47,17 @@ def _product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.bmm(widened(a), widened(b))
 
 
+def _causal(scores: Tensor, call: Attention, hidden: float) -> Tensor:
+    if not call.causal:
+        return scores
+    queries, keys = (torch.arange(n, device=scores.device) for n in scores.shape[2:])
+    return torch.where(keys <= queries[:, None], scores, hidden)
+
+
 def _scores(call: Attention) -> Tensor:
     query, key = _stacked(call.query, call), _stacked(call.key, call)
     scores = _product(query, key.mT, query.dtype).view(scores_shape(call)) * _scale(call)
-    if call.causal:
-        queries, keys = (torch.arange(n, device=query.device) for n in scores.shape[2:])
-        scores = torch.where(keys <= queries[:, None], scores, -math.inf)
+    scores = _causal(scores, call, -math.inf)
     return scores if call.bias is None else scores + call.bias
 
 
@@ -73,7 +78,8 @@ def decomposed_backward(
     call: Attention, grad: Tensor, output: Tensor, logsumexp: Tensor
 ) -> Gradients:
     dtype = call.query.dtype
-    weights = (_scores(call) - logsumexp.unsqueeze(-1)).exp()
+    # Hidden again, so that a query's NaN does not reach the values after it.
+    weights = _causal((_scores(call) - logsumexp.unsqueeze(-1)).exp(), call, 0)
     expected = (widened(grad) * widened(output)).sum(-1, keepdim=True)
     query, key, value, grad = (_stacked(each, call) for each in (*call[:3], grad))
     of_scores = weights * (_product(grad, value.mT, dtype).view(weights.shape) - expected)

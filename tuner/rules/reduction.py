@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tunesmith.compiler.layouts import hint
 from tunesmith.rules.blocks import BLOCKS, dims_of, has_few_long_rows, length_of, total
 from tunesmith.rules.moments import MOMENT_AXES, may_gain, moments
 from tunesmith.rules.precision import are_plain_floats, widened
@@ -57,7 +56,7 @@ def _has_long_rows(
 ) -> bool:
     """Floats, in few rows of at least four blocks, or in whole rows that fit the cache."""
     dims = dims_of(x, dim)
-    has_freedom = hint(length_of(x, dims)) > (correction or 0)
+    has_freedom = length_of(x, dims) > (1 if correction is None else correction)
     return are_plain_floats(x) and has_freedom and may_gain(x, dims, block, method)
 
 
@@ -66,8 +65,7 @@ def _variance_and_mean(
 ) -> tuple[Tensor, Tensor]:
     dims = dims_of(x, dim)
     mean, squares = moments(widened(x), dims, block, method)
-    freedom = length_of(x, dims) - (1 if correction is None else correction)
-    return squares / torch.sym_max(freedom, 0), mean
+    return squares / (length_of(x, dims) - (1 if correction is None else correction)), mean
 
 
 @rule(aten.var.correction, params=MOMENT_AXES, when=_has_long_rows)
