@@ -43,6 +43,10 @@ class Band(NamedTuple):
     gap: int = 1  # between the places of one result
 
 
+def unchanged(size: int) -> Band:
+    return Band(size, size, 1, lambda term, place: Table(place))
+
+
 def numbers(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=torch.int32, device=like.device)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tunesmith.compiler.primitives import stored
-from tunesmith.rules.bands import PLACES_LIMIT, Band, Table, suits, weighted_sums
+from tunesmith.rules.bands import PLACES_LIMIT, Band, Table, suits, unchanged, weighted_sums
 from tunesmith.rules.pooling import SEPARABLE, Sizes
 from tunesmith.rules.precision import are_plain_floats
 from tunesmith.rules.registry import rule
@@ -111,7 +111,9 @@ def _bands(
     lines = [_line(*pair, align_corners, reach, dtype) for pair in pairs]
     if all(line.old == line.new for line in lines) or not all(map(_is_countable, lines)):
         return []
-    return [make(line) for line in lines]
+    # Where a size stays, only ATen's CPU kernel leaves out the neighbour of weight 0, and its NaN.
+    skips = x.is_cpu and reach == _LINEAR
+    return [unchanged(line.old) if skips and line.old == line.new else make(line) for line in lines]
 
 
 def _is_countable(line: _Line) -> bool:

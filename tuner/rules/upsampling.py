@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tunesmith.rules.bands import PLACES_LIMIT, Band, Table, suits, weighted_sums
+from tunesmith.rules.bands import PLACES_LIMIT, Band, Table, suits, unchanged, weighted_sums
 from tunesmith.rules.pooling import SEPARABLE, Sizes
 from tunesmith.rules.precision import are_plain_floats, widened
 from tunesmith.rules.registry import rule
@@ -85,9 +85,7 @@ def _copies(old: int, new: int, shift: float) -> Band:
         source = ((copy.float() + shift) * (old / new)).int().clamp(max=old - 1)
         return Table(copy, (copy >= 0) & (copy < new) & (source == place))
 
-    if old == new:
-        return Band(new, old, 1, lambda term, place: Table(place))
-    return Band(new, old, -(-new // old) + 2, table)
+    return unchanged(old) if old == new else Band(new, old, -(-new // old) + 2, table)
 
 
 def _grew_unevenly(
