@@ -79,7 +79,7 @@ DIRECT = [
         {"block": 64},
         group_norm_backward,
         [image, image, (2, 8), (2, 8), (96,)],
-        8,
+        9,  # two over the data; the rest, over channels, fuse differently by version
     ),
     (
         "scale_and_shift",
