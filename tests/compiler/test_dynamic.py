@@ -9,6 +9,7 @@ from torch._dynamo.utils import counters
 
 import tunesmith
 from tests.support import capture, plan_with, publish, whole_problem
+from tunesmith.compiler.primitives import stored
 from tunesmith.compiler.replay import Sizing
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules.registry import registered
@@ -95,6 +96,19 @@ def test_a_rule_that_fixes_a_size_is_not_a_candidate_for_a_range():
     with pytest.raises(TrialError, match="valid for 10% of the work"):
         problem.candidate(plan_with(captured, "one_by_one"), registered()).load(b"")
     problem.candidate(Plan(), {}).load(b"")
+
+
+def test_a_rule_can_store_a_tensor_of_dynamic_size():
+    @tunesmith.rule(aten.bmm)
+    def relaid(a, b):
+        return torch.bmm(stored(a, [1, 0, 2]), b)
+
+    captured = capture(square, rows(6))
+    problem = whole_problem(captured)
+    problem = replace(problem, graph=problem.graph.at([37]), sizing=Sizing((6,)))
+    (a,) = problem.inputs(0)
+    program = problem.candidate(plan_with(captured, "relaid"), registered()).load(b"").timed
+    torch.testing.assert_close(program([a]), [square(a)])
 
 
 def test_inputs_that_share_memory_are_left_to_stock():

@@ -10,12 +10,30 @@ from tunesmith.rules.registry import registered
 
 aten = torch.ops.aten
 BUILT_IN = {rule.name: rule.function for rule in registered().values()}
-ONLY_ON_GPU = set()  # tests/gpu runs the suite on these
+ONLY_ON_GPU = {
+    "cudnn_fused",
+    *(
+        f"reroute_{back_end}_attention{direction}"
+        for back_end in ("flash", "efficient", "cudnn")
+        for direction in ("", "_backward")
+    ),
+}
 
 
 @pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - ONLY_ON_GPU))
 def test_built_in(name):
     assert tunesmith.check_rule(BUILT_IN[name]) >= 10
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_built_in_on_a_gpu():
+    # tests/gpu has the attention back ends, whose other results are uninitialised.
+    for name in sorted(name for name in BUILT_IN if "attention" not in name):
+        try:
+            tunesmith.check_rule(BUILT_IN[name], device="cuda")
+        except tunesmith.TunesmithError as error:
+            assert "declined every case" in str(error)  # as those for a CPU do
 
 
 def softmax_without_its_maximum(x, dim, half_to_float):

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import tunesmith
-from tests.support import python, succeeded, write_script
+from tests.support import ROOT, python, succeeded, write_script
+from tunesmith.report.catalogue import catalogue
 from tunesmith.rules.registry import registered
 
 aten = torch.ops.aten
@@ -80,3 +81,15 @@ def stock(a, b):
 def test_a_bad_rule_is_refused_where_it_is_written(register, message):
     with pytest.raises(tunesmith.TunesmithError, match=message):
         register()
+
+
+def test_a_users_rule_hides_a_built_in_one_of_its_name():
+    @tunesmith.rule(aten.mm.default)
+    def padded_product(a, b):
+        return a @ b
+
+    assert registered()["aten.mm.default", "padded_product"].function is padded_product
+
+
+def test_the_catalogue_is_that_of_the_registry():
+    assert (ROOT / "docs/catalogue.md").read_text() == catalogue()

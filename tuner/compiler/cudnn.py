@@ -11,6 +11,7 @@ from torch._prims_common import make_channels_last_strides_for
 from torch.fx import GraphModule, Node
 
 from tunesmith.compiler.editing import add_call
+from tunesmith.compiler.layouts import is_static
 from tunesmith.compiler.lowering import nodes_at
 
 aten = torch.ops.aten
@@ -37,9 +38,10 @@ def fuse_epilogues(module: GraphModule, sites: set[str]) -> None:
 
 
 def _epilogue(convolution: Node) -> _Epilogue | None:
-    """None unless it ends in a ReLU, and nothing else reads the values on the way."""
+    """None unless its sizes are fixed, it ends in a ReLU, and nothing else reads the values on the way."""
     result, found = convolution.meta["val"], _Epilogue([convolution])
-    while len((last := found.nodes[-1]).users) == 1:
+    sizes = [size for node in convolution.all_input_nodes for size in node.meta["val"].shape]
+    while is_static(*sizes) and len((last := found.nodes[-1]).users) == 1:
         (user,) = last.users
         found.nodes.append(user)
         if user.target is aten.relu.default:
@@ -73,7 +75,7 @@ def _fused(convolution: Node, epilogue: _Epilogue) -> Node:
 
     def channels_last(node: Node) -> Node:
         strides = make_channels_last_strides_for(node.meta["val"].shape)
-        return call(inductor_prims.force_stride_order, node, [_hint(step) for step in strides])
+        return call(inductor_prims.force_stride_order, node, list(strides))
 
     arguments: Any = convolution.args
     x, weight, bias, *geometry, _, _, groups = arguments
@@ -94,11 +96,6 @@ def _fused(convolution: Node, epilogue: _Epilogue) -> Node:
         operands = (x, weight, channels_last(epilogue.residual), 1, bias)
         return call(aten.cudnn_convolution_add_relu.default, *operands, *geometry, groups)
     return call(aten.cudnn_convolution_relu.default, x, weight, bias, *geometry, groups)
-
-
-def _hint(step: Any) -> int:
-    """Only the order of the strides counts."""
-    return int(step.node.hint if isinstance(step, torch.SymInt) else step)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """What a rule can ask of Inductor, beyond tensor algebra."""
 
+import functools
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -8,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp.decompositions import _grid_sampler_2d
-from torch._inductor import inductor_prims
+from torch._inductor import inductor_prims, ir, lowering
+from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils._pytree import tree_any, tree_map_only
@@ -33,12 +35,27 @@ def stored(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
 
     Inductor would drop a plain `contiguous()`, or choose another layout for it.
     """
+    _allow_dynamic_strides()
     strides, step = [0] * tensor.dim(), 1
     for dim in reversed(range(tensor.dim()) if order is None else order):
         strides[dim] = step
         step = step * torch.sym_max(tensor.shape[dim], 1)
     result: Tensor = inductor_prims.force_stride_order(tensor, strides)
     return result
+
+
+@functools.cache
+def _allow_dynamic_strides() -> None:
+    """Older versions of this lowering cannot put symbolic strides in order."""
+
+    def lower(tensor: Any, strides: Any) -> Any:
+        order = ir.get_stride_order(strides, V.graph.sizevars.shape_env)
+        return ir.ExternKernel.require_stride_order(tensor, order)
+
+    if torch.__version__ < "2.16":
+        lowering.register_lowering(inductor_prims.force_stride_order, type_promotion_kind=None)(
+            lower
+        )
 
 
 def library_call(op: Operator, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """A case is a small program. The calls that it makes, forward and backward, are what is checked."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.fx.node import map_aggregate
 
 from tunesmith.compiler.opinfo import Call, watching_calls
-from tunesmith.graph.spec import TensorSpec
+from tunesmith.graph.spec import TensorSpec, storage_of
 from tunesmith.workers.protocol import SpecialCase
 
-REFUSALS = (RuntimeError, ValueError, IndexError, TypeError, AssertionError)  # as torch raises
+# How torch refuses arguments.
+REFUSALS = (RuntimeError, ValueError, IndexError, TypeError, AssertionError, ArithmeticError)
 Alter = Callable[[Sequence[Tensor]], None]
 
 
@@ -33,14 +34,14 @@ class Case:
         return replace(self, args=args, kwargs=kwargs)
 
     def calls(self, op: str, special: SpecialCase | None = None) -> list[Call]:
-        """Its calls to `op`; none if torch refuses the case."""
+        """Its calls to `op`, forward or else backward; none if torch refuses the case."""
         found: list[Call] = []
 
         def keep(name: str, call: Call) -> None:
             if name == op and all(map(TensorSpec.of, tensors_in(call))):
                 found.append(map_tensors(call, _copy))
 
-        self._run(keep, special.alter if special else lambda _: None)
+        self._run(keep, special.alter if special else lambda _: None, until=found)
         return found
 
     def operators(self) -> set[str]:
@@ -48,7 +49,8 @@ class Case:
         self._run(lambda name, _: names.add(name), lambda _: None)
         return names
 
-    def _run(self, watch: Callable[[str, Call], None], alter: Alter) -> None:
+    def _run(self, watch: Callable[[str, Call], None], alter: Alter, until: Sized = ()) -> None:
+        """The backward pass is left out once `until` holds something."""
         fresh = self.mapped(_copy)
         alter(fresh.tensors)
         # Some arguments, such as running statistics, may not require gradients.
@@ -57,16 +59,17 @@ class Case:
             for position, tensor in enumerate(floats):
                 tensor.requires_grad_(position < len(leaves))
             with suppress(*REFUSALS), torch.enable_grad(), watching_calls(watch):
-                return _step(fresh, leaves, alter)
+                return _step(fresh, leaves, alter, until)
         return None
 
 
 Generator = Callable[[random.Random], Iterator[Case]]
 
 
-def _step(case: Case, leaves: list[Tensor], alter: Alter) -> None:
+def _step(case: Case, leaves: list[Tensor], alter: Alter, until: Sized) -> None:
     results = tensors_in(case.function(*case.args, **case.kwargs))
-    if roots := [result for result in results if result.requires_grad]:
+    roots = [result for result in results if result.requires_grad]
+    if roots and not until:
         tangents = [torch.randn_like(root) for root in roots]
         alter(tangents)
         torch.autograd.grad(roots, leaves, tangents, allow_unused=True)
@@ -76,7 +79,7 @@ def _copy(tensor: Tensor) -> Tensor:
     spec = TensorSpec.of(tensor)
     if spec is None:
         return tensor.detach()
-    return tensor.detach().as_strided([spec.span], [1]).clone().as_strided(spec.size, spec.stride)
+    return storage_of(tensor).clone().as_strided(spec.size, spec.stride)
 
 
 def map_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:

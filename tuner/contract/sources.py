@@ -26,9 +26,18 @@ def cases_for(op: str, device: str) -> list[Case]:
     chance = random.Random(0)
     samples = [case for name in _sources(op, device) for case in _samples(name, device)]
     samples = [case for case in samples if case.calls(op)]
-    stretched = [resized(chance.choice(samples), n, chance) for n in SIZES * _RESIZINGS if samples]
+    picks = [(chance.choice(samples), size) for size in SIZES * _RESIZINGS if samples]
+    stretched = [resized(case, size, chance) for case, size in picks if _is_safe(op, case, size)]
     generated = [case for case, ops in _generated(device) if op in ops]
     return [*samples, *filter(None, stretched), *generated]
+
+
+def _is_safe(op: str, case: Case, size: int) -> bool:
+    """Eager crashes on an empty attention or batch norm, and on a window wholly in its padding."""
+    if "max_pool" in op:
+        dilation = int(torch.tensor(case.kwargs.get("dilation", 1)).max())
+        return dilation == 1 or size > dilation
+    return size > 0 or not ("attention" in op or "batch_norm" in op)
 
 
 def _sources(op: str, device: str) -> list[str]:

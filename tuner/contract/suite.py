@@ -21,8 +21,8 @@ from tunesmith.graph import operators
 from tunesmith.graph.ir import GETITEM, INPUT, Graph, Node, Ref
 from tunesmith.graph.reference import reference
 from tunesmith.graph.site import Site
-from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
-from tunesmith.graph.special import special_cases
+from tunesmith.graph.spec import TensorSpec, coarsest_epsilon, storage_of
+from tunesmith.graph.special import must_be_finite, special_cases
 from tunesmith.rules.registry import Rule, registered
 from tunesmith.space.variant import Variant
 from tunesmith.workers.compare import CoarseJudge
@@ -86,6 +86,8 @@ def _check(rule: Rule, call: Call, special: SpecialCase | None, chance: random.R
     if not variants:
         return False
     variant = chance.choice(variants)
+    for tensor in must_be_finite(rule.op, *call):
+        storage_of(tensor).nan_to_num_(1, 1, -1)
     try:
         expected = results_of(operators.resolve(rule.op), *call[0], **call[1])
     except REFUSALS:

@@ -67,6 +67,13 @@ class TensorSpec:
         return f"{name.removeprefix('torch.')}[{','.join(map(str, self.size))}]"
 
 
+def storage_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Its memory as one row, which can be written even where its elements overlap."""
+    spec = TensorSpec.of(tensor)
+    assert spec
+    return tensor.detach().as_strided([spec.span], [1])
+
+
 def coarsest_epsilon(specs: Iterable[TensorSpec]) -> float:
     floats = {spec.dtype for spec in specs if spec.dtype.is_floating_point}
     return max((torch.finfo(dtype).eps for dtype in floats), default=0.0)

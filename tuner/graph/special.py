@@ -2,30 +2,35 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from tunesmith.graph import operators
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.samples import REGULAR_FLOATS
-from tunesmith.graph.spec import TensorSpec
+from tunesmith.graph.spec import TensorSpec, storage_of
 from tunesmith.workers.protocol import SpecialCase
 
 _LEVELS = 4  # few enough that the largest of a short row repeats
+_CONVOLUTIONS = ("aten.convolution.default", "aten.convolution_backward.default")
 _CONVERSIONS = ("aten._to_copy.default", "aten.copy.default", "prims.convert_element_type.default")
 
 Alteration = Callable[[Tensor, random.Random], None]
 
 
-def special_cases(seed: int = 0, *, with_booleans: bool = False) -> list[SpecialCase]:
-    """`with_booleans` clears rows of boolean tensors too, which is safe if no index follows."""
+def special_cases(
+    seed: int = 0, *, with_booleans: bool = False, spared: Collection[int] = ()
+) -> list[SpecialCase]:
+    """`with_booleans` clears rows of boolean tensors too. The inputs at `spared` stay as they are."""
 
     def case(name: str, alteration: Alteration, booleans: bool = False) -> SpecialCase:
         dtypes = (*REGULAR_FLOATS, torch.bool) if booleans else REGULAR_FLOATS
         has_infinities = alteration in (_add_infinities, _mask_rows)
-        return SpecialCase(name, partial(_alter, alteration, dtypes, seed), has_infinities)
+        return SpecialCase(name, partial(_alter, alteration, dtypes, seed, spared), has_infinities)
 
     return [
         case("NaN", _add_nans),
@@ -43,8 +48,26 @@ def special_cases_for(graph: Graph) -> list[SpecialCase]:
     for node in integers:
         if node.op in _CONVERSIONS and graph.spec(node.operands[-1]).dtype.is_floating_point:
             return []
-    # A cleared mask could uncover an index that is out of range.
-    return special_cases(with_booleans=not any(node.is_input for node in integers))
+    calls = (node for node in graph.nodes if node.op in _CONVOLUTIONS)
+    finite = graph.ancestors(
+        ref.index for n in calls for ref in must_be_finite(n.op, n.args, n.kwargs)
+    )
+    return special_cases(
+        # A cleared mask could uncover an index that is out of range.
+        with_booleans=not any(node.is_input for node in integers),
+        spared=[place for place, index in enumerate(graph.inputs) if index in finite],
+    )
+
+
+def must_be_finite(op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Operands that meet a convolution's padding, which ATen's own kernels skip or multiply."""
+    if op not in _CONVOLUTIONS:
+        return []
+    named = operators.bind(operators.resolve(op), args, kwargs)
+    if not any(named["padding"]) and max(named["stride"]) == 1:
+        return []
+    response = ["input" if named["transposed"] else "grad_output"] if "grad_output" in named else []
+    return [named[name] for name in ("weight", *response)]
 
 
 def _is_integer(spec: TensorSpec) -> bool:
@@ -52,11 +75,15 @@ def _is_integer(spec: TensorSpec) -> bool:
 
 
 def _alter(
-    alteration: Alteration, dtypes: Sequence[torch.dtype], seed: int, tensors: Sequence[Tensor]
+    alteration: Alteration,
+    dtypes: Sequence[torch.dtype],
+    seed: int,
+    spared: Collection[int],
+    tensors: Sequence[Tensor],
 ) -> None:
     chance = random.Random(seed)
-    for tensor in tensors:
-        if tensor.dtype in dtypes and tensor.numel() > 1:
+    for place, tensor in enumerate(tensors):
+        if place not in spared and tensor.dtype in dtypes and tensor.numel() > 1:
             alteration(tensor.detach(), chance)
 
 
@@ -88,9 +115,6 @@ def _mask_rows(tensor: Tensor, chance: random.Random) -> None:
 
 
 def _make_ties(tensor: Tensor, chance: random.Random) -> None:
-    spec = TensorSpec.of(tensor)
-    assert spec
-    storage = tensor.as_strided([spec.span], [1])
     low, high = (float(end) for end in torch.aminmax(tensor))
     if 0 < (step := (high - low) / _LEVELS) < math.inf:
-        storage.div_(step).round_().mul_(step).clamp_(low, high)
+        storage_of(tensor).div_(step).round_().mul_(step).clamp_(low, high)

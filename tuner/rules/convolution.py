@@ -16,6 +16,7 @@ aten = torch.ops.aten
 _MOST_TAPS = 49  # 7 by 7; the code, and the time to compile it, grow with each
 
 
+# Depthwise, with at most 49 taps, and not transposed.
 def _is_depthwise(x: Tensor, weight: Tensor, *others: Any) -> bool:
     *_, transposed, _output_padding, groups = others
     return (
@@ -27,6 +28,7 @@ def _is_depthwise(x: Tensor, weight: Tensor, *others: Any) -> bool:
     )
 
 
+# Adds a shifted product for each tap, which fuses with its neighbours.
 @rule(aten.convolution.default, when=_is_depthwise)
 def shifted_multiply_adds(
     x: Tensor,

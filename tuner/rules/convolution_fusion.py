@@ -13,7 +13,7 @@ aten = torch.ops.aten
 
 
 def _suits_cudnn(x: Tensor, weight: Tensor, *others: Any) -> bool:
-    """On a GPU, in 2-D, not transposed, and before a ReLU."""
+    """On a GPU, in 2-D, not transposed, of fixed sizes, and before a ReLU."""
     *_, stride, padding, dilation, transposed, _output_padding, _groups = others
     is_2d = x.dim() == 4 and len(stride) == len(padding) == len(dilation) == 2
     is_usable = x.is_cuda and x.dtype != torch.float64 and are_plain_floats(x, weight)

@@ -11,11 +11,13 @@ from tunesmith.rules.registry import rule
 aten = torch.ops.aten
 
 
+# Floats, and p between 0 and infinity.
 def _is_a_sum(a: Tensor, b: Tensor, p: float = 2.0, compute_mode: int | None = None) -> bool:
     """p = 0 counts and p = inf takes a maximum."""
     return are_plain_floats(a, b) and 0 < p < math.inf
 
 
+# Subtracts by broadcasting and sums, which fuses with what follows.
 @rule(aten._cdist_forward.default, aten._euclidean_dist.default, when=_is_a_sum)
 def broadcast_distance(
     a: Tensor, b: Tensor, p: float = 2.0, compute_mode: int | None = None

@@ -21,6 +21,7 @@ def _is_orderable(x: Tensor) -> bool:
     return x.dim() > 0 and x.numel() > 0 and (are_plain_floats(x) or x.dtype in integers)
 
 
+# Floats and integers, in rows of at least 8 elements for each block.
 def _has_long_rows(
     x: Tensor, dim: int | None = None, keepdim: bool = False, *, blocks: int, indices: str
 ) -> bool:
@@ -60,6 +61,7 @@ def _take_blocks(tiles: Tensor, which: Tensor) -> Tensor:
     return tiles.gather(-2, which.unsqueeze(-1).expand(*which.shape, tiles.shape[-1]))
 
 
+# Finds the largest of each block, then of those. Indices are carried along, or found again.
 @rule(aten.argmax.default, params=_BLOCK_COUNTS, when=_has_long_rows)
 def two_stage_argmax(
     x: Tensor, dim: int | None = None, keepdim: bool = False, *, blocks: int, indices: str
@@ -67,6 +69,7 @@ def two_stage_argmax(
     return _two_stages(x, dim, keepdim, blocks, indices, largest=True)
 
 
+# As `two_stage_argmax`.
 @rule(aten.argmin.default, params=_BLOCK_COUNTS, when=_has_long_rows)
 def two_stage_argmin(
     x: Tensor, dim: int | None = None, keepdim: bool = False, *, blocks: int, indices: str
@@ -74,6 +77,7 @@ def two_stage_argmin(
     return _two_stages(x, dim, keepdim, blocks, indices, largest=False)
 
 
+# Sorted results, and at least 2k blocks in a row.
 def _skips_most_blocks(
     x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, block: int
 ) -> bool:
