@@ -159,7 +159,7 @@ def test_old_winners_seed_the_search_on_a_new_target_and_explain_names_the_chang
 def test_a_right_candidate_replaces_wrong_stock_even_if_slower(tune):
     @tunesmith.rule(aten.relu)
     def slow_and_right(x):
-        return torch.where(x > 0, x, x.exp().sort().values.clamp(max=0))
+        return x.clamp(min=0) + (x.sin().sort().values > 2)
 
     options = {"cpp.inject_relu_bug_TESTING_ONLY": "accuracy"}
     (report,) = tune(capture_call(lambda x: x.relu(), [torch.randn(4096)], {"options": options}))

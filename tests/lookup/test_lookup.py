@@ -145,7 +145,7 @@ def test_an_unreachable_database(assert_stock_after_one_warning):
 
 def test_a_database_that_never_answers(db, planned, monkeypatch, assert_stock_after_one_warning):
     release = threading.Event()
-    monkeypatch.setattr(queries, "current_plan", lambda *_: release.wait() and None)
+    monkeypatch.setattr(queries, "current_plans", lambda *_: release.wait() and None)
     assert_stock_after_one_warning(db, "does not answer")
     release.set()
 

@@ -38,7 +38,7 @@ def fuse_epilogues(module: GraphModule, sites: set[str]) -> None:
 
 
 def _epilogue(convolution: Node) -> _Epilogue | None:
-    """None unless its sizes are fixed, it ends in a ReLU, and nothing else reads the values on the way."""
+    """None unless its sizes are fixed, and it alone leads to a ReLU."""
     result, found = convolution.meta["val"], _Epilogue([convolution])
     sizes = [size for node in convolution.all_input_nodes for size in node.meta["val"].shape]
     while is_static(*sizes) and len((last := found.nodes[-1]).users) == 1:

@@ -25,7 +25,7 @@ Alteration = Callable[[Tensor, random.Random], None]
 def special_cases(
     seed: int = 0, *, with_booleans: bool = False, spared: Collection[int] = ()
 ) -> list[SpecialCase]:
-    """`with_booleans` clears rows of boolean tensors too. The inputs at `spared` stay as they are."""
+    """`with_booleans` clears rows of boolean tensors too. The inputs at `spared` are left."""
 
     def case(name: str, alteration: Alteration, booleans: bool = False) -> SpecialCase:
         dtypes = (*REGULAR_FLOATS, torch.bool) if booleans else REGULAR_FLOATS

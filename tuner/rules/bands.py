@@ -186,12 +186,15 @@ def _reduced_sum(x: Tensor, dim: int, tables: Sequence[Table]) -> Tensor:
     return values.sum(list(range(end - len(tables), end)))
 
 
-def overlap_added(columns: Tensor, bands: Sequence[Band], like: Tensor) -> Tensor:
+def overlap_added(columns: Tensor, bands: Sequence[Band], like: Tensor | None = None) -> Tensor:
     """Windows (..., *counts, *taps) added into the places that they cover, in the layout of `like`.
 
     It is a gather, so it needs no atomics, and `columns` is never stored if it is cheap.
     """
-    channels, dim = as_in_memory(like, len(bands))
+    channels, dim = (
+        as_in_memory(like, len(bands)) if like is not None else (1, columns.dim() - 2 * len(bands))
+    )
     tables, source = tables_of(bands, columns), columns.movedim(1, channels)
     parts = (widened(gathered(source, dim, one_term(tables, term))) for term in terms_of(tables))
-    return functools.reduce(operator.add, parts).movedim(channels, 1)
+    total: Tensor = functools.reduce(operator.add, parts)
+    return total if channels == 1 else total.movedim(channels, 1)

@@ -22,6 +22,7 @@ from tunesmith.rules.upsampling import resizings
 aten = torch.ops.aten
 
 _LINEAR, _CUBIC = 1, 2  # neighbours on each side
+_FLOAT32_PLACES = 2**23
 _SHARPNESS = -0.75  # of ATen's cubic kernel
 
 
@@ -118,7 +119,9 @@ def _bands(
 
 def _is_countable(line: _Line) -> bool:
     largest = line.unit * (line.old + 2 * line.reach) + line.step * line.new
-    return line.step > 0 and line.unit > 0 and largest < PLACES_LIMIT
+    # ATen rounds a place to float32 to find its neighbours, which shows in float64 past this.
+    limit = _FLOAT32_PLACES if line.dtype == torch.float64 else PLACES_LIMIT
+    return line.step > 0 and line.unit > 0 and largest < limit
 
 
 def _is_linear(x: Tensor, size: Sizes, *others: Any) -> bool:
