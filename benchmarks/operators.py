@@ -35,6 +35,8 @@ FEWEST_ROUNDS, MOST_ROUNDS = 9, 100
 RACE_SECONDS = 5  # for a workload, within those bounds
 WARM_UP_CALLS = 3  # CUDA graphs are recorded on the second call
 MOST_SLOWDOWN = 1.02
+# glibc hands freed pages back by thresholds that move, so equal code can time 3 times apart.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 NEAR_TIES = 1e-3  # the share of indices that rounding may reorder
 
 
@@ -96,6 +98,17 @@ def agrees(eager, default, tuned, arguments):
     )
 
 
+def settled(call):
+    """Samples that each follow a call of their own, so that all start alike."""
+    sample = sampler(call, DEVICE, "device")
+
+    def after_a_call():
+        call()
+        return sample()
+
+    return after_a_call
+
+
 def measure(function, arguments):
     eager, default, _, tuned = peers = [
         function,
@@ -106,7 +119,7 @@ def measure(function, arguments):
     calls = [partial(step, peer, arguments) for peer in peers]
     for call in calls * WARM_UP_CALLS:
         call()
-    timed = Race([sampler(call, DEVICE, "device") for call in calls])
+    timed = Race([settled(call) for call in calls])
     enough = time.monotonic() + RACE_SECONDS
     for rounds in range(FEWEST_ROUNDS, MOST_ROUNDS + 1):
         timed.run_to(rounds)
@@ -149,7 +162,7 @@ def run_batch(names, args):
     tune = ["-m", "tunesmith", "tune", "--json", "--capture", "all"]
     tune += ["--budget", args.budget] if args.budget else []
     environment = {**os.environ, "TUNESMITH_DB": str(args.out.with_suffix(".db").resolve())}
-    run = partial(subprocess.run, env=environment, text=True)
+    run = partial(subprocess.run, env=environment | KEEP_FREED_MEMORY, text=True)
     tuned = run([sys.executable, *tune, *this, "--stage", "capture"], stdout=subprocess.PIPE)
     if tuned.returncode == 0:
         run([sys.executable, *this, "--stage", "race"], input=tuned.stdout)

@@ -64,7 +64,8 @@ class Bench:
         rivals = [1] if self._judge.stock_fault else range(1, len(lanes))
         race = self._race(lanes)
         won = race.beats(0, rivals, LEAST_GAIN[self._problem.device])
-        if (won or self._judge.stock_fault) and (rejection := self._check_special(key)):
+        may_be_used = won or self._judge.stock_fault or race.median(0) < race.median(-1)
+        if may_be_used and (rejection := self._check_special(key)):
             return rejection
         # Once more, now that it has run many times: a race shows only now and then.
         return self._check(key) or replace(self._measured(key, race), beats_incumbent=won)

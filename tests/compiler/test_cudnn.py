@@ -28,7 +28,7 @@ class Block(nn.Module):
 
     def forward(self, x):
         y = (self.norm(self.second(self.first(x).relu())) + x).relu()
-        return self.unfused(y).sigmoid(), y.flatten(1)
+        return self.unfused(y).sigmoid(), y.flatten(1), y
 
 
 def test_only_convolutions_before_a_relu_are_fused_on_a_gpu():

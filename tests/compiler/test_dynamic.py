@@ -9,6 +9,7 @@ from torch._dynamo.utils import counters
 
 import tunesmith
 from tests.support import capture, plan_with, publish, whole_problem
+from tunesmith.capture.call import capture_call
 from tunesmith.compiler.primitives import stored
 from tunesmith.compiler.replay import Sizing
 from tunesmith.lookup.plan import Plan
@@ -109,6 +110,47 @@ def test_a_rule_can_store_a_tensor_of_dynamic_size():
     (a,) = problem.inputs(0)
     program = problem.candidate(plan_with(captured, "relaid"), registered()).load(b"").timed
     torch.testing.assert_close(program([a]), [square(a)])
+
+
+def test_a_float_that_varies_and_an_integer_that_became_constant(db):
+    @tunesmith.rule(aten.bmm)
+    def marked(a, b):
+        return (a[..., None] * b[:, None]).sum(2) + 1
+
+    def model(a, shift, times):
+        return sum(square(a) for _ in range(times)) / times + shift
+
+    captured = capture(model, rows(20), 0.5, 3, dynamic=True)
+    assert not any(captured.graph.nodes[index].opaque for index in captured.graph.live)
+    publish_range(db, captured, plan_with(captured, "marked"), 8, 40)
+    tunesmith.enable(db)
+    compiled = torch.compile(model, dynamic=True)
+    for length, shift, times, offset in [(9, 0.25, 3, 1), (30, 7.0, 3, 1), (30, 7.0, 2, 0)]:
+        a = rows(length)
+        torch.testing.assert_close(compiled(a, shift, times), model(a, shift, times) + offset)
+
+
+def test_unbacked_sizes_are_left_to_stock():
+    a = torch.randn(9, 4)
+    torch._dynamo.decorators.mark_unbacked(a, 0)
+    assert "unbacked" in capture(lambda a: a.sum(0), a).skipped
+
+
+def test_the_pieces_of_a_ddp_graph_are_left_to_stock(monkeypatch):
+    class Layers(torch.nn.Sequential):  # Dynamo skips a frame of torch's own
+        def forward(self, x):
+            return super().forward(x)
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        layers = Layers(*(torch.nn.Linear(512, 512, bias=False) for _ in range(3)))
+        model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=1)
+        graphs = capture_call(model, [torch.randn(6, 512)], {"dynamic": True}).graphs
+    finally:
+        torch.distributed.destroy_process_group()
+    assert any("DDP" in (graph.skipped or "") for graph in graphs)
 
 
 def test_inputs_that_share_memory_are_left_to_stock():

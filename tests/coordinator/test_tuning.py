@@ -12,6 +12,7 @@ import torch
 import tunesmith
 from tests.support import plan_with, services_for, whole_problem
 from tunesmith.capture.call import capture_call
+from tunesmith.compiler.primitives import stored
 from tunesmith.coordinator.confirm import Proposal, confirm
 from tunesmith.coordinator.subject import untuned_subjects
 from tunesmith.report.assemble import graph_reports
@@ -257,3 +258,21 @@ def test_a_rule_wins_through_a_choice_for_what_it_emits(tune, db, points):
     (report,) = tune(workload)
     assert [each.choice for each in report.sites] == ["batched (broadcast_distance)"]
     assert not untuned_subjects(workload, Database(db))
+
+
+def test_a_winner_that_the_graph_has_no_room_for_gives_way_to_one_that_needs_none(tune, points):
+    @tunesmith.rule(aten._cdist_forward)
+    def hungry(a, b, p, mode):
+        return (a[:, None] - stored(b.repeat(4, 1))[-len(b) :]).abs().sum(-1)
+
+    # It hides the built-in rule, and takes needless roots.
+    @tunesmith.rule(aten._cdist_forward)
+    def broadcast_distance(a, b, p, mode):
+        gaps = a[:, None] - b
+        return (gaps * gaps).sqrt().sum(-1)
+
+    (report,) = tune(capture_call(distances, points, {}))
+    assert (report.sites[0].winner, report.sites[0].choice) == ("hungry", "broadcast_distance")
+    assert "more memory with it; broadcast_distance is used" in repr(
+        Result("", [report], "finished")
+    )

@@ -13,7 +13,7 @@ from tunesmith.graph import operators
 from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, INPUT, TANGENT, Graph, Node, Ref
 from tunesmith.graph.samples import Kept, Sample, sample_of
 from tunesmith.graph.spec import TensorSpec, plain
-from tunesmith.graph.symbolic import is_traced, known
+from tunesmith.graph.symbolic import SymbolicFloat, is_traced, known
 
 
 def convert(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[int, int]]:
@@ -35,7 +35,7 @@ class _Converter:
         self.places: dict[int, int] = {}
 
     def add(self, source: fx.Node) -> None:
-        if _number(source) is not None:
+        if self._number(source) is not None:
             return  # those that read it get its formula
         index = self._indices[source] = len(self._nodes)
         result = _result(source.meta.get("val"))
@@ -79,7 +79,7 @@ class _Converter:
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, fx.Node):
-            return Ref(self._indices[value]) if value in self._indices else _number(value)
+            return Ref(self._indices[value]) if value in self._indices else self._number(value)
         return torch.device(value.type) if isinstance(value, torch.device) else value
 
     def _obstacle(self, op: Any, node: Node) -> str | None:
@@ -129,15 +129,21 @@ class _Converter:
             ),
             sizes=self._trace.sizes,
         )
-        if not all(f.free_symbols <= {size.expr for size in graph.sizes} for f in graph.formulas):
+        if not all(map(self._follows, graph.formulas)):
             raise ValueError("its sizes do not follow from its arguments")
         return graph
 
+    def _number(self, node: fx.Node) -> Any:
+        """Its value, if it is a number that no data decides."""
+        value = node.meta.get("val")
+        if not is_traced(value) or is_traced(number := known(value)):
+            return None
+        # A float that the program passes in, such as a temperature, is tuned at its present value.
+        is_passed = isinstance(number, SymbolicFloat) and not self._follows(number.expr)
+        return float(number) if is_passed else number
 
-def _number(node: fx.Node) -> Any:
-    """Its value, if it is a number that sizes alone decide."""
-    value = node.meta.get("val")
-    return None if not is_traced(value) or is_traced(number := known(value)) else number
+    def _follows(self, formula: Any) -> bool:
+        return bool(formula.free_symbols <= {size.expr for size in self._trace.sizes})
 
 
 def _name(op: Any) -> str:

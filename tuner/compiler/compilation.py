@@ -52,9 +52,10 @@ class Compilation:
 
         return compile_copy
 
-    @property
+    @cached_property
     def is_dynamic(self) -> bool:
-        return any(isinstance(value, torch.SymInt) for value in self.inputs)
+        """An integer that the trace came to depend on stays a SymInt, but is constant."""
+        return any(isinstance(v, torch.SymInt) and v.node.expr.free_symbols for v in self.inputs)
 
     @cached_property
     def sizes(self) -> "DynamicSizes":

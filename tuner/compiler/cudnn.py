@@ -7,7 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._inductor import inductor_prims
-from torch._prims_common import make_channels_last_strides_for
+from torch._prims_common import (
+    is_non_overlapping_and_dense_or_false,
+    make_channels_last_strides_for,
+)
 from torch.fx import GraphModule, Node
 
 from tunesmith.compiler.editing import add_call
@@ -27,7 +30,10 @@ class _Epilogue:
 
 
 def fuse_epilogues(module: GraphModule, sites: set[str]) -> None:
-    for convolution in nodes_at(module, sites):
+    convolutions = nodes_at(module, sites)
+    if not convolutions or not _keep_output_strides(module, convolutions):
+        return
+    for convolution in convolutions:
         if epilogue := _epilogue(convolution):
             _register_fakes()
             with module.graph.inserting_before(epilogue.nodes[-1]):
@@ -35,6 +41,26 @@ def fuse_epilogues(module: GraphModule, sites: set[str]) -> None:
             for node in reversed(epilogue.nodes):
                 module.graph.erase_node(node)
     module.recompile()
+
+
+def _keep_output_strides(module: GraphModule, convolutions: list[Node]) -> bool:
+    """What follows will be channels-last, which the program must not see. False if it might."""
+    *body, output = module.graph.nodes
+    following = set(convolutions)
+    for node in body:
+        if following.intersection(node.all_input_nodes):
+            following.add(node)
+    results = {n: n.meta["val"] for n in output.all_input_nodes if n in following}
+    images = {n: v for n, v in results.items() if isinstance(v, Tensor) and v.dim() > 1}
+    if any("as_strided" in str(node.target) for node in following) or not all(
+        is_static(*v.shape) and is_non_overlapping_and_dense_or_false(v) for v in images.values()
+    ):
+        return False
+    with module.graph.inserting_before(output):
+        for node, value in images.items():
+            kept = add_call(node, inductor_prims.force_stride_order, (node, list(value.stride())))
+            output.replace_input_with(node, kept)
+    return True
 
 
 def _epilogue(convolution: Node) -> _Epilogue | None:

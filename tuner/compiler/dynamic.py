@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
@@ -26,6 +27,15 @@ class DynamicSizes:
         examples = [node.meta.get("example_value") for node in module.graph.nodes]
         placeholders = module.graph.find_nodes(op="placeholder")
         self.formulas = [_formula(node.meta.get("example_value")) for node in placeholders]
+        # A float that varies arrives as a tensor, which remembers the symbol of its value.
+        memos = (
+            getattr(node.meta.get("example_value"), "item_memo", None) for node in placeholders
+        )
+        self._floats = {
+            place: float(memo.node.hint)
+            for place, memo in enumerate(memos)
+            if isinstance(memo, torch.SymFloat) and memo.node.hint is not None
+        }
         in_sizes = _symbols([_formula(v)[0] for v in tree_leaves(examples) if torch.is_tensor(v)])
         places: dict[Any, int] = {}
         for place, formula in enumerate(self.formulas):
@@ -34,7 +44,7 @@ class DynamicSizes:
         self.symbols = sorted(places, key=lambda symbol: symbol not in in_sizes)
         self.measured = len(in_sizes & places.keys())
         self._places = [places[symbol] for symbol in self.symbols]
-        self.hints: Point = tuple(int(inputs[place].node.hint) for place in self._places)
+        self.hints: Point = tuple(int(inputs[place].node.hint or 0) for place in self._places)
 
     @property
     def reader(self) -> Callable[[Sequence[Any]], Point]:
@@ -55,6 +65,10 @@ class DynamicSizes:
     @property
     def obstacle(self) -> str | None:
         tensors = [value for value in self._inputs if isinstance(value, Tensor)]
+        if any(map(is_fake, tensors)):
+            return "it has dynamic sizes, and is one of the pieces that DDP cuts a graph into"
+        if any(self._inputs[place].node.hint is None for place in self._places):
+            return "its sizes are marked as unbacked"
         if any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors):
             return "it has dynamic sizes, and a subclass of Tensor among its inputs"
         if not _symbols(self.formulas) <= set(self.symbols):
@@ -73,10 +87,16 @@ class DynamicSizes:
             return formula if isinstance(formula, int) else evaluate(formula, values)
 
         def fake(place: int, value: Any) -> Any:
+            if isinstance(value, torch.SymInt):
+                formula = self.formulas[place]
+                return number(formula) if self.varies(place) else fresh.constant(formula)
             if not isinstance(value, Tensor):
-                return number(self.formulas[place]) if isinstance(value, torch.SymInt) else value
+                return value
             if not self.varies(place):
-                return fresh.mode.from_tensor(value, static_shapes=True)
+                made = fresh.mode.from_tensor(value, static_shapes=True)
+                if place in self._floats:
+                    made.item_memo = fresh.real(f"float{place}", self._floats[place])
+                return made
             size, stride, (offset,) = ([*map(number, part)] for part in self.formulas[place])
             with fresh.mode:
                 made = torch.empty_strided(size, stride, dtype=value.dtype, device=value.device)

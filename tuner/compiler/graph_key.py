@@ -8,6 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tunesmith.graph.spec import TensorSpec, plain
+from tunesmith.graph.symbolic import known
 
 
 def describe(module: GraphModule, inputs: Sequence[Any], sizes: list[str] | None) -> list[Any]:
@@ -50,6 +51,6 @@ def _describe(value: Any, numbers: dict[Node, int]) -> Any:
     if isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket | complex):
         return str(value)
     try:
-        return plain(value)
+        return plain(known(value))
     except TypeError:
         return getattr(value, "__qualname__", type(value).__qualname__)

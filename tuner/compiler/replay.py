@@ -31,6 +31,7 @@ from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Program
 
 _graphs: dict[str, "_Step"] = {}
+NOT_VALID_HERE = "its code is not valid at these sizes"
 _LEAST_COVERAGE = 0.25  # of a dynamic graph's work, for which a candidate's code must be valid
 
 
@@ -163,7 +164,7 @@ def compile_graph(
 
 def _require_valid(assumed: Constraint, point: Point, weights: Mapping[Point, int]) -> None:
     if not assumed.holds(point):
-        raise TrialError("inconclusive", f"its code is not valid at the sizes {list(point)}")
+        raise TrialError("inconclusive", NOT_VALID_HERE)
     if weights:
         work = torch.tensor([*map(float, weights.values())])
         coverage = float(work[assumed.holds_for_each(list(weights))].sum() / work.sum())

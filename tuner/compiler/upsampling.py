@@ -78,7 +78,8 @@ def _empty_gradient(
 def _with_sizes(handle: Callable[..., Any], op: Operator, x: Tensor, size: Any, *rest: Any) -> Any:
     *flags, factors = rest
     size = upsample_compute_output_size(x.shape, size, factors)
-    return handle(op, x, list(size), *flags, *(factors or [None] * len(size)))
+    with torch._C._DisableAutocast():  # it would widen `op`, which stock never calls
+        return handle(op, x, list(size), *flags, *(factors or [None] * len(size)))
 
 
 @contextmanager

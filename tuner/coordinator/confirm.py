@@ -27,6 +27,7 @@ class Proposal:
     variant: Variant
     saving: float  # seconds per call of the graph, as measured alone
     corrects_stock: bool
+    fallback: "Proposal | None" = None  # slower, but needing no more memory than stock
 
 
 Group = list[Proposal]
@@ -78,9 +79,17 @@ class _Confirmation:
             elif reason:
                 subject.unfinished |= len(group) > 1
                 _drop(subject, group, reason)
+                groups += filter(None, [self._fallbacks(group)])
         if small:
             too_small = _saving(small) < noise
             _drop(subject, small, _TIED if too_small else await self._objection(small))
+
+    def _fallbacks(self, group: Group) -> Group:
+        """The group again with the fallback of each that has a new one, if any has."""
+        chosen = self._subject.plan.choices
+        if all(not p.fallback or p.fallback.variant == chosen.get(p.site_key) for p in group):
+            return []
+        return [proposal.fallback or proposal for proposal in group]
 
     def _candidate(self, group: Group) -> GraphCandidate:
         added = {proposal.site_key: proposal.variant for proposal in group}

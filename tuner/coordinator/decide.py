@@ -11,6 +11,7 @@ from tunesmith.search.nested import NestedSearch, Screen
 from tunesmith.search.study import Search
 from tunesmith.space.variant import LAUNCH, STOCK, Variant
 from tunesmith.storage import queries
+from tunesmith.storage.database import Database
 from tunesmith.storage.records import DecisionRecord, TrialRecord
 from tunesmith.workers.contest import Contest, contest
 from tunesmith.workers.errors import TrialError
@@ -48,6 +49,7 @@ class _Deciding:
         self._seeds = list(winners)
         self._search = NestedSearch(history, self._screen, self._run_study)
         self._is_first_round = True
+        self._hungry = {v for v, at in _variants(trials, task).items() if excess_memory(trials[at])}
 
     async def run(self, incumbent: DecisionRecord | None) -> DecisionRecord:
         space_key = self._task.space.key
@@ -61,6 +63,7 @@ class _Deciding:
             return DecisionRecord(self._task_id, STOCK.to_json(), searched, note=note)
         await self._search.run(self._task.space, self._seeds)
         decision = await self._challenge(incumbent or self._for_stock())
+        await self._prepare_fallback(decision)
         return replace(decision, searched=space_key if self._search.is_finished else None)
 
     def _for_stock(self) -> DecisionRecord:
@@ -99,7 +102,22 @@ class _Deciding:
         outcome = await self._seated.screen(self._task.candidate(variant), special=special)
         trial = trial_record("screen", variant.to_json(), outcome)
         self._services.record(self._task_id, trial)
+        self._hungry |= {variant} if excess_memory(trial) else set()
         return _ratio(trial)
+
+    async def _prepare_fallback(self, decision: DecisionRecord) -> None:
+        """A whole graph may have no room for the winner, so check the best that needs none."""
+        if Variant.from_json(decision.variant) not in self._hungry:
+            return
+        ranking = self._search.ranking()
+        frugal = [
+            variant for variant, ratio in ranking if ratio < 1 and variant not in self._hungry
+        ]
+        for variant in frugal[:_FINALISTS]:
+            outcome = await self._seated.duel(*map(self._task.candidate, (variant, STOCK)))
+            self._services.record(self._task_id, trial_record("final", variant.to_json(), outcome))
+            if outcome.status == "ok":
+                return
 
     async def _challenge(self, decision: DecisionRecord) -> DecisionRecord:
         fault, candidate = self._seated.baseline.fault, self._task.candidate
@@ -133,6 +151,18 @@ class _Deciding:
                     stock_seconds=trial.stock_seconds,
                 )
         return decision
+
+
+def fallback_for(decision: DecisionRecord, task: Task, database: Database) -> TrialRecord | None:
+    """If the winner needs more memory than stock: the fastest finalist that does not."""
+    trials = queries.trials_of(database, decision.task_id)
+    latest = {variant: trials[at] for variant, at in _variants(trials, task).items()}
+    winner = latest.get(Variant.from_json(decision.variant))
+    if not (winner and excess_memory(winner)):
+        return None
+    finals = [t for t in latest.values() if t.stage == "final" and not excess_memory(t)]
+    best = min(finals, key=lambda trial: _ratio(trial) or 1, default=None)
+    return best if best and (_ratio(best) or 1) < 1 else None
 
 
 def _variants(records: Sequence[DecisionRecord | TrialRecord], task: Task) -> dict[Variant, int]:

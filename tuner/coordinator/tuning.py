@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tunesmith.coordinator.confirm import Proposal, confirm
-from tunesmith.coordinator.decide import decide
+from tunesmith.coordinator.decide import decide, fallback_for
 from tunesmith.coordinator.layers import Layer, layers_of
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
@@ -15,7 +15,7 @@ from tunesmith.coordinator.task import Task, Use
 from tunesmith.coordinator.widen import widen
 from tunesmith.report.units import gain
 from tunesmith.space.variant import STOCK, Variant
-from tunesmith.storage.records import DecisionRecord
+from tunesmith.storage.records import DecisionRecord, TrialRecord
 from tunesmith.workers.errors import TrialError
 
 T = TypeVar("T")
@@ -76,14 +76,16 @@ async def _conclude(
     subject: Subject, uses: list[Use], decisions: Decisions, services: Services, last: bool
 ) -> None:
     before = subject.plan
-    proposed = [_propose(subject, use, decisions[use.task.identity]) for use in uses]
+    proposed = [_propose(subject, use, decisions[use.task.identity], services) for use in uses]
     await confirm(subject, [proposal for proposal in proposed if proposal], services)
     if subject.span and subject.plan.choices and (subject.plan != before or subject.may_widen):
-        await widen(subject, services)
+        await widen(subject, services, afresh=subject.plan != before)
     subject.publish(services.journal, last=last)
 
 
-def _propose(subject: Subject, use: Use, decision: DecisionRecord | None) -> Proposal | None:
+def _propose(
+    subject: Subject, use: Use, decision: DecisionRecord | None, services: Services
+) -> Proposal | None:
     """Note the decision at its site, and return it if it would change the plan."""
     subject.unfinished |= decision is None or decision.searched is None
     if decision is None:
@@ -94,8 +96,16 @@ def _propose(subject: Subject, use: Use, decision: DecisionRecord | None) -> Pro
     variant = Variant.from_json(decision.variant)
     if variant in (STOCK, subject.plan.choices.get(use.site_key)):
         return None
-    saving = use.occurrences * ((decision.stock_seconds or 0) - (decision.seconds or 0))
-    return Proposal(use.site_key, variant, saving, decision.stock_is_wrong)
+
+    def proposal(
+        record: DecisionRecord | TrialRecord, fallback: Proposal | None = None
+    ) -> Proposal:
+        saving = use.occurrences * ((record.stock_seconds or 0) - (record.seconds or 0))
+        chosen = Variant.from_json(record.variant)
+        return Proposal(use.site_key, chosen, saving, decision.stock_is_wrong, fallback)
+
+    frugal = fallback_for(decision, use.task, services.journal.database)
+    return proposal(decision, proposal(frugal) if frugal else None)
 
 
 async def _all(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

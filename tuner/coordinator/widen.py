@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tunesmith.compiler.replay import NOT_VALID_HERE
 from tunesmith.coordinator.confirm import shortfall
 from tunesmith.coordinator.layers import whole_problem_at
 from tunesmith.coordinator.services import Services
@@ -14,21 +15,23 @@ from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Outcome
 
 _WIDEST_GAP = 4.0  # between two measured sizes; examples of a dense range lie closer than this
+_MOST_LATE = 4  # sizes timed after the budget is spent; a plan for one size is of little use
 
 
-async def widen(subject: Subject, services: Services) -> None:
-    """Walk outwards from the sizes that the plan was confirmed at, until it no longer wins."""
+async def widen(subject: Subject, services: Services, *, afresh: bool) -> None:
+    """Walk outwards from where the plan is known to win, until it no longer does."""
     seen, span = subject.captured.seen, subject.span
     assert seen and span
     if subject.problem is None:
         return
-    won = span.start
+    won, late = span.start if afresh else span.won, 0
     losers: list[Sizes] = []
     for sizes in sorted(seen.examples, key=won.gap_to):
         wider = won.including(sizes)
         if wider == won or won.gap_to(sizes) > _WIDEST_GAP or any(n in wider for n in losers):
             continue
-        if services.clock.interrupted:
+        late += not services.clock.seconds_left
+        if services.clock.interrupted or late > _MOST_LATE:
             subject.unfinished = True
             break
         verdict = await _wins_at(sizes, subject, services)
@@ -40,13 +43,14 @@ async def widen(subject: Subject, services: Services) -> None:
 
 
 async def _wins_at(sizes: Sizes, subject: Subject, services: Services) -> bool | None:
-    """None if that cannot be told, as where its code is not valid and lookup takes stock's."""
-    captured = subject.captured
+    """None where its code is not valid, as lookup takes stock's there."""
+    captured, corrects = subject.captured, False
     try:
         problem = await whole_problem_at(services.pool, subject, sizes)
         async with contest(services.pool, problem) as seated:
             challenger = problem.candidate(subject.plan, subject.rules)
             await seated.open([challenger])
+            corrects = bool(seated.baseline.fault)
             outcome = await seated.duel(challenger, problem.baseline)
     except TrialError as error:
         outcome = Outcome(error.status, error.reason)
@@ -54,6 +58,7 @@ async def _wins_at(sizes: Sizes, subject: Subject, services: Services) -> bool |
     task = TaskRecord(f"{captured.key}{list(sizes)}", "graph", label, {"sizes": sizes})
     trial = trial_record("confirm", subject.plan.to_json(), outcome)
     services.record(services.journal.add_task(captured.target, task), trial)
-    if outcome.status == "inconclusive":
+    if outcome.reason == NOT_VALID_HERE:
         return None
-    return outcome.status == "ok" and not shortfall(outcome, trial)
+    subject.unfinished |= outcome.status not in ("ok", "wrong", "inconclusive")
+    return outcome.status == "ok" and (corrects or not shortfall(outcome, trial))

@@ -17,6 +17,7 @@ from tunesmith.workers.protocol import SpecialCase
 
 _LEVELS = 4  # few enough that the largest of a short row repeats
 _CONVOLUTIONS = ("aten.convolution.default", "aten.convolution_backward.default")
+_ASSERTING = ("aten.binary_cross_entropy.default",)  # on a GPU, that would end the process
 _CONVERSIONS = ("aten._to_copy.default", "aten.copy.default", "prims.convert_element_type.default")
 
 Alteration = Callable[[Tensor, random.Random], None]
@@ -42,6 +43,8 @@ def special_cases(
 
 def special_cases_for(graph: Graph) -> list[SpecialCase]:
     """None where floats become integers, which for such values is undefined."""
+    if any(node.op in _ASSERTING for node in graph.nodes):
+        return []
     integers = [
         n for n in graph.nodes if isinstance(n.result, TensorSpec) and _is_integer(n.result)
     ]

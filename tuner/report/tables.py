@@ -89,6 +89,7 @@ def _graph_view(graph: GraphReport, explaining: bool) -> Iterator[RenderableType
 
 def _site_row(site: SiteReport) -> list[object]:
     won = site.winner or site.choice
+    instead = f"; {site.choice} is used" if site.choice not in (won, "stock") else ""
     return [
         site.site,
         site.occurrences,
@@ -96,7 +97,7 @@ def _site_row(site: SiteReport) -> list[object]:
         duration(site.stock_seconds),
         duration(site.seconds),
         times(site.gain),
-        f"{won} ({site.note})" if site.note else won,
+        f"{won} ({site.note}{instead})" if site.note else won,
     ]
 
 
