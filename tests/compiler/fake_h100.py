@@ -10,7 +10,7 @@ import torch.utils._triton
 from torch._dynamo.device_interface import CudaInterface
 from torch._inductor.graph import GraphLowering
 
-from tunesmith.compiler import replay
+from tunesmith.compiler import kernels, replay
 from tunesmith.graph.spec import TensorSpec
 
 H100 = SimpleNamespace(
@@ -29,6 +29,8 @@ H100 = SimpleNamespace(
     shared_memory_per_block_optin=232448,
     shared_memory_per_multiprocessor=233472,
 )
+# Padding times products, and folding allocates constants, on the device.
+OPTIONS = {"compile_threads": 1, "shape_padding": False, "joint_graph_constant_folding": False}
 
 
 class _Generated(BaseException):
@@ -47,6 +49,15 @@ def _on_cuda(result):
 
 def move_to_cuda(graph):
     return replace(graph, nodes=tuple(replace(n, result=_on_cuda(n.result)) for n in graph.nodes))
+
+
+def compiled_for_sm_90(graph, rewrites):
+    """Its wrapper code and its kernels' sources, each of which Triton has compiled."""
+    texts = []
+    code = generate(graph, replace(rewrites, edit_kernel=lambda text: texts.append(text) or text))
+    for text in texts:
+        kernels.precompile(text)
+    return code, texts
 
 
 def generate(graph, rewrites):
@@ -77,7 +88,7 @@ def generate(graph, rewrites):
         replay.bypassing_caches(),
     ):
         try:
-            replay.compile_graph(graph, {"compile_threads": 1, "shape_padding": False}, rewrites)
+            replay.compile_graph(graph, OPTIONS, rewrites)
         except _Generated as generated:
             return generated.args[0]
     raise AssertionError("no code was generated")

@@ -4,7 +4,6 @@ import re
 
 import pytest
 import torch
-from torch._inductor import config
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tests.attention_calls import backward_call, forward_call, operands, rule_for
@@ -96,7 +95,6 @@ def test_the_code_calls_the_chosen_kernel_alone(make_call, outputs, source, by, 
         (variant,) = (v for v in rule_for(op).branch(args, {}) if v.params["by"] == by)
         graph, site = graph_of(op, args, outputs)
     plan = Plan({Site.of_node(graph, site).key: variant})
-    with config.patch(joint_graph_constant_folding=False):  # it computes on the device
-        code = generate(graph, plan.rewrites(registered()))
+    code = generate(graph, plan.rewrites(registered()))
     called = re.findall(r"buf\d+ = torch\.ops\.aten\._scaled_dot_product_([a-z]+)", code)
     assert called == ([] if by == "decomposed" else [by])

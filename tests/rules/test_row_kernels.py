@@ -1,18 +1,16 @@
 """The code that rules for rows, norms and scatters compile to. Their values are the contract's."""
 
 import re
-from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
-from torch._inductor import config
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from tests.compiler.fake_h100 import generate, move_to_cuda
+from tests.compiler.fake_h100 import compiled_for_sm_90, move_to_cuda
 from tests.support import capture
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules import batch_norm, reduction, scan, softmax
@@ -41,12 +39,7 @@ def kernels(function, inputs, rule, params):
         if variant.name == rule and params.items() <= variant.params.items()
     }
     assert choices
-    texts = []
-    rewrites = replace(
-        Plan(choices).rewrites(registered()), edit_kernel=lambda t: texts.append(t) or t
-    )
-    with config.patch(joint_graph_constant_folding=False):  # it computes on the device
-        code = generate(graph, rewrites)
+    code, texts = compiled_for_sm_90(graph, Plan(choices).rewrites(registered()))
     return [text.rpartition("@triton.jit")[2] for text in texts], code
 
 
@@ -67,6 +60,7 @@ DIRECT = [
     ("blocked_var_mean", {"block": 1024}, lambda x: torch.var_mean(x, (0, 2)), [(61, 6, 4096)], 2),
     ("blocked_cumsum", {"block": 64}, lambda x: x.cumsum(0), [(4099, 96)], 3),
     ("repeated_maximum", {}, lambda x: x.topk(4), [(512, 60)], 2),
+    ("repeated_maximum", {}, lambda x: x.float().topk(4), [(512, 60)], 2),
     (
         "blocked_group_norm",
         {"block": 64, "method": "two_pass"},

@@ -6,9 +6,8 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._inductor import config
 
-from tests.compiler.fake_h100 import generate, move_to_cuda
+from tests.compiler.fake_h100 import compiled_for_sm_90, move_to_cuda
 from tests.support import capture
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules.alternatives import tunable_sites
@@ -36,8 +35,7 @@ def code_with(rule, params, function, *inputs):
         for variant in tunable.space
         if variant.name == rule and variant.params == params
     )
-    with config.patch(joint_graph_constant_folding=False):  # which would run on the device
-        return generate(graph, Plan(choice).rewrites(registered()))
+    return compiled_for_sm_90(graph, Plan(choice).rewrites(registered()))[0]
 
 
 def kernels_in(code):

@@ -69,3 +69,10 @@ def test_old_winners_are_tried_first_if_they_are_still_legal():
 
 def test_a_branch_that_keeps_failing_is_given_up():
     assert len(drive(Search(Space(SPACE.branches[:1]), {}), lambda _: None)) == 3
+
+
+def test_each_method_is_tried_even_if_the_first_was_slow():
+    space = Space((Branch("blocked", {"x": POWERS, "by": ("sums", "scans", "masks")}),))
+    search = Search(space, {})
+    drive(search, lambda v: 0.5 + 1 / v.params["x"] if v.params["by"] == "masks" else 9.0)
+    assert search.ranking()[0][0].params == {"x": 64, "by": "masks"}

@@ -22,7 +22,11 @@ _UNDECIDED = (AssertionError, AttributeError, KeyError, NotImplementedError, Zer
 
 
 class _OnTensors(TensorReferenceAnalysis):
-    mod = python_mod = staticmethod(torch.remainder)  # sizes have no sign to disagree about
+    @staticmethod
+    def mod(x: Any, y: Any) -> Any:
+        return torch.remainder(x, y)  # sizes have no sign for C and Python to disagree about
+
+    python_mod = mod
 
 
 def evaluate(expr: Any, values: Mapping[Any, Any]) -> Any:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from tunesmith.compiler.constraint import evaluate
 from tunesmith.compiler.fakes import Symbols
-from tunesmith.graph.symbolic import Point
+from tunesmith.graph.symbolic import Point, SymbolicFloat, known
 
 
 class DynamicSizes:
@@ -24,19 +24,14 @@ class DynamicSizes:
 
     def __init__(self, module: GraphModule, inputs: Sequence[Any]) -> None:
         self._inputs = inputs
-        examples = [node.meta.get("example_value") for node in module.graph.nodes]
+        values = tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
         placeholders = module.graph.find_nodes(op="placeholder")
-        self.formulas = [_formula(node.meta.get("example_value")) for node in placeholders]
+        examples = [node.meta.get("example_value") for node in placeholders]
+        self.formulas = [*map(_formula, examples)]
         # A float that varies arrives as a tensor, which remembers the symbol of its value.
-        memos = (
-            getattr(node.meta.get("example_value"), "item_memo", None) for node in placeholders
-        )
-        self._floats = {
-            place: float(memo.node.hint)
-            for place, memo in enumerate(memos)
-            if isinstance(memo, torch.SymFloat) and memo.node.hint is not None
-        }
-        in_sizes = _symbols([_formula(v)[0] for v in tree_leaves(examples) if torch.is_tensor(v)])
+        memos = [known(getattr(value, "item_memo", None)) for value in examples]
+        self._floats = {at: float(m) for at, m in enumerate(memos) if isinstance(m, SymbolicFloat)}
+        in_sizes = _symbols([_formula(v)[0] for v in values if torch.is_tensor(v)])
         places: dict[Any, int] = {}
         for place, formula in enumerate(self.formulas):
             if isinstance(inputs[place], torch.SymInt) and getattr(formula, "is_Symbol", False):

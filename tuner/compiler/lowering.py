@@ -1,6 +1,7 @@
 """Choosing between Inductor's own code for an operator and the ATen kernel."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from torch._inductor import config, lowering
@@ -30,11 +31,13 @@ def replaces_aten_kernel(
     op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]
 ) -> bool:
     """Does stock generate code for this call, so that the ATen kernel is an alternative?"""
-    if op.overloadpacket.__name__ not in _LIBRARY_CALLS:
+    calls_library = op.overloadpacket.__name__ in _LIBRARY_CALLS or op in lowering.fallbacks
+    if not calls_library or str(op) in upsampling.OPERATORS:
         return may_replace_aten_kernel(op)
     patches = {name: options[name] for name in _BRANCH_OPTIONS if name in options}
-    with config.patch(patches), shared_fake_mode():
+    with config.patch(patches), shared_fake_mode(), suppress(Exception):
         return as_decomposed(op, args, kwargs) is not NotImplemented
+    return True  # the entry needs more than sizes, and a trial will tell
 
 
 def as_decomposed(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -39,5 +39,5 @@ def watching_calls(watch: Callable[[str, Call], None]) -> Iterator[None]:
             watch(str(op), (args, kwargs or {}))
             return result
 
-    with Watching():
+    with Watching():  # type: ignore[no-untyped-call]
         yield

@@ -36,7 +36,8 @@ def stored(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:
     Inductor would drop a plain `contiguous()`, or choose another layout for it.
     """
     _allow_dynamic_strides()
-    strides, step = [0] * tensor.dim(), 1
+    strides = [0] * tensor.dim()
+    step: Any = 1
     for dim in reversed(range(tensor.dim()) if order is None else order):
         strides[dim] = step
         step = step * torch.sym_max(tensor.shape[dim], 1)

@@ -79,7 +79,9 @@ def _step(graph: Graph, exact: bool, index: int, args: list[Any], kwargs: dict[s
             prepared = map_aggregate(prepared, _contiguous)
         try:
             if exact and node.op == _EXPANDED_DISTANCE:
-                return torch.cdist(*prepared[0], compute_mode="donot_use_mm_for_euclid_dist")
+                return torch.cdist(
+                    prepared[0][0], prepared[0][1], compute_mode="donot_use_mm_for_euclid_dist"
+                )
             return _each(call(graph, index, *prepared), convert)
         except torch.OutOfMemoryError:
             raise

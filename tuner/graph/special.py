@@ -114,7 +114,7 @@ def _mask_rows(tensor: Tensor, chance: random.Random) -> None:
         for shift, part in enumerate(parts):
             row = [(at + shift) % size for at, size in zip(start, tensor.shape, strict=True)]
             masked = -math.inf if tensor.is_floating_point() else False
-            tensor[(*row[:dim], part, *row[dim + 1 :])].fill_(masked)
+            tensor.movedim(dim, -1)[(*row[:dim], *row[dim + 1 :])][part].fill_(masked)
 
 
 def _make_ties(tensor: Tensor, chance: random.Random) -> None:

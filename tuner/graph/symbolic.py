@@ -28,7 +28,8 @@ def known(value: Any) -> Any:
     """A traced number as a plain or symbolic one, adding no guard. It stays if data decides it."""
     if not isinstance(value, torch.SymInt | torch.SymFloat) or value.node.hint is None:
         return value
-    hint = (float if isinstance(value, torch.SymFloat) else int)(value.node.hint)
+    kind: Any = float if isinstance(value, torch.SymFloat) else int
+    hint = kind(value.node.hint)
     return symbolic(hint, value.node.expr) if value.node.expr.free_symbols else hint
 
 

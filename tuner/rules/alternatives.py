@@ -64,11 +64,16 @@ class _Alternatives:
             for rule in self._rules[site.op].values()
             if rule.name not in path and rule.before in (None, *following)
         ]
-        may_leave = computes and site.tensors and not (path and operators.is_reduction(op))
+        branches = [branch for branch in branches if next(iter(branch), None)]
+        # A rule's pads and reductions were written to fuse.
+        may_leave = (
+            computes
+            and site.tensors
+            and not (path and (operators.is_reduction(op) or not branches))
+        )
         if may_leave and replaces_aten_kernel(op, args, kwargs, self._options):
             branches.append(Branch(ATEN.name))
-        legal = tuple(branch for branch in branches if next(iter(branch), None))
-        return Space(legal, functools.cache(functools.partial(self._within, site, path)))
+        return Space(tuple(branches), functools.cache(functools.partial(self._within, site, path)))
 
     def _within(self, site: Site, path: tuple[str, ...], variant: Variant) -> dict[str, Space]:
         if variant == ATEN or len(path) + 1 == MOST_DEPTH:

@@ -10,6 +10,7 @@ aten = torch.ops.aten
 
 _MOST_PICKS = 16  # each is one more reduction in the kernel
 _LONGEST_ROW = 4096  # that stays in registers or cache between picks
+_PLACE_BITS = 15  # Triton folds places into 32-bit arithmetic, whatever their type
 _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32)
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -27,17 +28,16 @@ def repeated_maximum(
 ) -> tuple[Tensor, Tensor]:
     """Packs each value and its index into one distinct integer, and takes k maxima of those."""
     rows = x.movedim(dim, -1)
-    packed, shift = (torch.int64, 32) if x.itemsize == 4 else (torch.int32, 15)
-    last = (1 << shift) - 1
+    packed, last = torch.int64 if x.itemsize == 4 else torch.int32, (1 << _PLACE_BITS) - 1
     ranks = _ranks(rows) if largest else ~_ranks(rows)
     places = torch.arange(rows.shape[-1], device=x.device, dtype=packed)
-    keys = (ranks.to(packed) << shift) | (last - places)  # of equal values, the first wins
+    keys = (ranks.to(packed) << _PLACE_BITS) | (last - places)  # of equal values, the first wins
     picks = [keys.amax(-1, keepdim=True)]
     while len(picks) < k:
         left = torch.where(keys < picks[-1], keys, torch.iinfo(packed).min)
         picks.append(left.amax(-1, keepdim=True))
     best = torch.cat(picks, -1)
-    values = _values((best if largest else ~best) >> shift, x.dtype)
+    values = _values((best if largest else ~best) >> _PLACE_BITS, x.dtype)
     return values.movedim(-1, dim), (last - (best & last)).long().movedim(-1, dim)
 
 

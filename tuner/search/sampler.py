@@ -1,4 +1,4 @@
-"""An Optuna sampler for small discrete spaces: one try of each branch, then a walk downhill."""
+"""An Optuna sampler for small discrete spaces: one try of each method, then a walk downhill."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
 from tunesmith.space.space import Branch, Space
-from tunesmith.space.variant import Variant
+from tunesmith.space.variant import Value, Variant
 
 BRANCH = "branch"
 _WORTH_WALKING = 1.5  # a branch further than this behind the leader rarely catches up
@@ -46,11 +46,14 @@ class DescentSampler(BaseSampler):
         leaders = []
         for branch, points in self._points:
             tried = [point for point in points if point in trials]
+            nearest = sorted(points, key=lambda point: sum(branch.steps(point, branch.start)))
             if timed := [point for point in tried if point in values]:
                 leaders.append((min(timed, key=values.__getitem__), branch, points))
             elif all(trials[point].state.is_finished() for point in tried):
-                nearest = sorted(points, key=lambda point: sum(branch.steps(point, branch.start)))
                 yield from nearest[:_FAILURES_PER_BRANCH]
+            # One method's time says nothing about another's, so each gets a try.
+            known = {setting for point in tried for setting in point.settings}
+            yield from (point for point in nearest if _methods(point) - known)
         best = min([1.0, *values.values()])
         for leader, branch, points in sorted(leaders, key=lambda entry: values[entry[0]]):
             if values[leader] <= _WORTH_WALKING * best or branch.start:
@@ -82,6 +85,10 @@ class DescentSampler(BaseSampler):
         if point is None:
             raise RuntimeError("the search has nothing left to propose")
         self._chosen = to_params(point)
+
+
+def _methods(point: Variant) -> set[tuple[str, Value]]:
+    return {(axis, value) for axis, value in point.settings if isinstance(value, str | bool)}
 
 
 def _started(study: Study) -> list[FrozenTrial]:
