@@ -18,8 +18,10 @@ $(VENV)/installed: pyproject.toml
 demo: install
 	$(BIN)/python benchmarks/scripts.py examples/link_prediction.py
 
+# Two at a time, but for those that tune and so need a quiet machine.
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 tests/compiler tests/rules
+	$(BIN)/python -m pytest --ignore tests/compiler --ignore tests/rules
 
 # Against another torch: make test-compiler VENV=.venv-2.14 TORCH="'torch==2.14.*'"
 test-compiler: install

@@ -32,7 +32,7 @@ from tunesmith.workers.timers import sampler
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PEERS = ("eager", "default", "max-autotune", "tuned")
 FEWEST_ROUNDS, MOST_ROUNDS = 9, 100
-RACE_SECONDS = 5  # for a workload, within those bounds
+RACE_SECONDS = 3  # for a workload, within those bounds
 WARM_UP_CALLS = 3  # CUDA graphs are recorded on the second call
 MOST_SLOWDOWN = 1.02
 # glibc hands freed pages back by thresholds that move, so equal code can time 3 times apart.
@@ -98,15 +98,14 @@ def agrees(eager, default, tuned, arguments):
     )
 
 
-def settled(call):
-    """Samples that each follow a call of their own, so that all start alike."""
-    sample = sampler(call, DEVICE, "device")
-
-    def after_a_call():
-        call()
-        return sample()
-
-    return after_a_call
+def medians(calls, seconds):
+    timed = Race([sampler(call, DEVICE, "device") for call in calls])
+    enough = time.monotonic() + seconds
+    for rounds in range(FEWEST_ROUNDS, MOST_ROUNDS + 1):
+        timed.run_to(rounds)
+        if time.monotonic() > enough:
+            break
+    return [timed.median(lane) for lane in range(len(calls))]
 
 
 def measure(function, arguments):
@@ -119,15 +118,11 @@ def measure(function, arguments):
     calls = [partial(step, peer, arguments) for peer in peers]
     for call in calls * WARM_UP_CALLS:
         call()
-    timed = Race([settled(call) for call in calls])
-    enough = time.monotonic() + RACE_SECONDS
-    for rounds in range(FEWEST_ROUNDS, MOST_ROUNDS + 1):
-        timed.run_to(rounds)
-        if time.monotonic() > enough:
-            break
+    # Eager goes alone: its many temporaries slow whichever peer runs next by about 5%.
+    seconds = medians(calls[:1], RACE_SECONDS / 4) + medians(calls[1:], RACE_SECONDS)
     return {
         "shapes": [list(argument.shape) for argument in arguments],
-        "seconds": {peer: timed.median(lane) for lane, peer in enumerate(PEERS)},
+        "seconds": dict(zip(PEERS, seconds, strict=True)),
         "right": agrees(*(results(peer, arguments) for peer in (eager, default, tuned)), arguments),
     }
 

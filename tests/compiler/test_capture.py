@@ -114,6 +114,11 @@ def test_a_collective_is_set_aside(monkeypatch):
     assert labels(captured) == ["mm f32[4,4] f32[4,4]"]
 
 
+def test_function_transforms_are_captured():
+    gradients = torch.vmap(torch.func.grad(lambda x: (x @ x).sum()))
+    assert any("mm" in label for label in labels(capture(gradients, torch.randn(3, 4, 4))))
+
+
 def test_a_graph_that_cannot_be_tuned_says_why():
     captured = capture(lambda x: x @ x, torch.randn(4, 4), options={"freezing": True})
     assert "freezing" in captured.skipped

@@ -39,7 +39,9 @@ class Recorder:
         compiled = compilation.stock()
         if (identity := captured.identity) not in self.graphs:
             self.graphs[identity], self._places[identity] = _traced(captured, compilation, module)
-        return self._counting(self.graphs[identity], compiled, sizes)
+        captured = self.graphs[identity]
+        watch = None if compilation.obstacle else self._watching_sizes(captured, sizes)
+        return self._counting(captured, compiled, watch)
 
     def _watching_sizes(self, captured: CapturedGraph, sizes: DynamicSizes) -> Watch | None:
         if not (captured.graph and captured.graph.sizes):
@@ -62,8 +64,8 @@ class Recorder:
 
         return watch
 
-    def _counting(self, captured: CapturedGraph, compiled: Any, sizes: DynamicSizes) -> Any:
-        identity, watch = captured.identity, self._watching_sizes(captured, sizes)
+    def _counting(self, captured: CapturedGraph, compiled: Any, watch: Watch | None) -> Any:
+        identity = captured.identity
         has_backward = bool(captured.graph and captured.graph.gradients)
 
         @functools.wraps(compiled)
