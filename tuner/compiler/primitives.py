@@ -95,12 +95,13 @@ def conformed(expected: Any, result: Any) -> Any:
         return tuple(conformed(*pair) for pair in zip(expected, result, strict=True))
     if not isinstance(expected, Tensor):
         return expected
-    if not isinstance(result, Tensor) or _kind(result) != _kind(expected):
-        got = _describe(result) if isinstance(result, Tensor) else result
-        raise TypeError(f"the rule returned {got} where the operator returns {_describe(expected)}")
-    if result.stride() == expected.stride():
-        return result
-    order = sorted(range(expected.dim()), key=lambda dim: -expected.stride()[dim])
+    with disable_proxy_modes_tracing():  # the trace does not know the dynamic sizes of `expected`
+        if not isinstance(result, Tensor) or _kind(result) != _kind(expected):
+            got, wanted = _describe(result), _describe(expected)
+            raise TypeError(f"the rule returned {got} where the operator returns {wanted}")
+        if result.stride() == expected.stride():
+            return result
+        order = sorted(range(expected.dim()), key=lambda dim: -expected.stride()[dim])
     return result.permute(order).contiguous().permute([order.index(d) for d in range(len(order))])
 
 
@@ -108,5 +109,5 @@ def _kind(tensor: Tensor) -> tuple[torch.dtype, tuple[int, ...]]:
     return tensor.dtype, tuple(tensor.shape)
 
 
-def _describe(tensor: Tensor) -> str:
-    return f"{tensor.dtype} {list(tensor.shape)}"
+def _describe(value: Any) -> str:
+    return f"{value.dtype} {list(value.shape)}" if isinstance(value, Tensor) else str(value)
