@@ -1,4 +1,4 @@
-"""Each rule, at each of its parameters, against the operator, on ordinary and on awkward inputs."""
+"""Beyond the contract suite: rules that round only once, and selections, at every parameter."""
 
 import itertools
 import math
@@ -11,6 +11,12 @@ from tunesmith.rules.registry import registered
 
 aten = torch.ops.aten
 FLOATS = [torch.float32, torch.float64, torch.bfloat16]
+EXACT = [
+    rule
+    for rule in registered().values()
+    if rule.name.startswith(("multiply_and", "broadcast_dist", "shifted_mul", "two_stage_arg"))
+    or rule.name in ("block_maxima", "repeated_maximum")
+]
 SPECIAL = [math.nan, math.inf, -math.inf]
 
 
@@ -28,7 +34,7 @@ def results(op, *args):
     """What each valid variant of each rule for this call returns."""
     found = [
         rule.function(*args, **variant.params)
-        for rule in registered().values()
+        for rule in EXACT
         if rule.op == str(op)
         for variant in rule.branch(args, {})
     ]
@@ -37,7 +43,7 @@ def results(op, *args):
 
 
 def is_declined(op, *args):
-    return not any(list(r.branch(args, {})) for r in registered().values() if r.op == str(op))
+    return not any(list(r.branch(args, {})) for r in EXACT if r.op == str(op))
 
 
 def assert_as_exact_as_rounding(op, *args):
