@@ -42,14 +42,14 @@ class _Deciding:
         self._seated = seated
         self._services = services
         database = services.journal.database
-        trials = queries.trials_of(database, task_id)
-        history = {variant: _ratio(trials[at]) for variant, at in _variants(trials, task).items()}
+        latest = _latest_trials(database, task_id, task)
+        history = {variant: _ratio(trial) for variant, trial in latest.items()}
         # What won on other devices and versions is likely to be good here.
         winners = _variants(queries.decisions_on_any_target(database, task.record.key), task)
         self._seeds = list(winners)
         self._search = NestedSearch(history, self._screen, self._run_study)
         self._is_first_round = True
-        self._hungry = {v for v, at in _variants(trials, task).items() if excess_memory(trials[at])}
+        self._hungry = {variant for variant, trial in latest.items() if excess_memory(trial)}
 
     async def run(self, incumbent: DecisionRecord | None) -> DecisionRecord:
         space_key = self._task.space.key
@@ -155,14 +155,18 @@ class _Deciding:
 
 def fallback_for(decision: DecisionRecord, task: Task, database: Database) -> TrialRecord | None:
     """If the winner needs more memory than stock: the fastest finalist that does not."""
-    trials = queries.trials_of(database, decision.task_id)
-    latest = {variant: trials[at] for variant, at in _variants(trials, task).items()}
+    latest = _latest_trials(database, decision.task_id, task)
     winner = latest.get(Variant.from_json(decision.variant))
     if not (winner and excess_memory(winner)):
         return None
     finals = [t for t in latest.values() if t.stage == "final" and not excess_memory(t)]
     best = min(finals, key=lambda trial: _ratio(trial) or 1, default=None)
     return best if best and (_ratio(best) or 1) < 1 else None
+
+
+def _latest_trials(database: Database, task_id: int, task: Task) -> dict[Variant, TrialRecord]:
+    trials = queries.trials_of(database, task_id)
+    return {variant: trials[at] for variant, at in _variants(trials, task).items()}
 
 
 def _variants(records: Sequence[DecisionRecord | TrialRecord], task: Task) -> dict[Variant, int]:

@@ -75,7 +75,7 @@ async def decomposition_layer(pool: Pool, subject: Subject) -> list[Use]:
 
 def _problem(subject: Subject, part: Part, seen: Survey, timing: Timing) -> GraphProblem:
     captured, sizing = subject.captured, Sizing()
-    samples = {index: seen.samples[origin] for index, origin in needed_samples(part).items()}
+    samples = seen.samples_for(part)
     if captured.seen and subject.span:
         hints, weights = subject.span.hints, captured.seen.weights
         sizing = Sizing(hints, {(*at, *hints[len(at) :]): work for at, work in weights.items()})

@@ -8,7 +8,8 @@ import torch
 
 from tunesmith.graph import operators
 from tunesmith.graph.evaluate import Values, call, evaluate
-from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph
+from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph, Part
+from tunesmith.graph.regions import needed_samples
 from tunesmith.graph.samples import Remade, Sample, make_inputs, sample_of
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.target import Target
@@ -23,6 +24,9 @@ class Survey:
     samples: dict[int, Sample]
     seconds: dict[int, float]  # uncompiled, which is good enough to rank sites
     failures: dict[int, str]  # nodes that raise on remade values, as a Cholesky factor may
+
+    def samples_for(self, part: Part) -> dict[int, Sample]:
+        return {index: self.samples[origin] for index, origin in needed_samples(part).items()}
 
 
 def survey(

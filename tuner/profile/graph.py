@@ -64,8 +64,7 @@ async def _measured(
     ceilings = {name: await ceiling(name, target, pool, journal) for name in names}
 
     async def timed(part: Part, timing: Timing) -> float | str:
-        samples = {index: seen.samples[origin] for index, origin in needed_samples(part).items()}
-        problem = GraphProblem(part.graph, target, captured.options, samples, timing)
+        problem = GraphProblem(part.graph, target, captured.options, seen.samples_for(part), timing)
         try:
             return await stock_seconds(pool, problem)
         except TrialError as error:
