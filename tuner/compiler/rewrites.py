@@ -1,7 +1,7 @@
 """Compiling a graph with chosen sites computed another way. Trials and lookups both come here."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,14 +10,14 @@ import torch
 from torch._inductor import compile_fx, config
 from torch._inductor.decomposition import select_decomp_table
 
-from tunesmith.compiler import upsampling
+from tunesmith.compiler import passes, upsampling
 from tunesmith.compiler.cpp_kernels import ending_kernels_after
 from tunesmith.compiler.cudnn import fuse_epilogues
 from tunesmith.compiler.kernels import SourceEditor, editing_kernels
 from tunesmith.compiler.lowering import call_aten_kernels
 from tunesmith.compiler.narrowing import slice_early
 from tunesmith.compiler.primitives import Requests, conformed, requests, results_of
-from tunesmith.compiler.scope import setting
+from tunesmith.compiler.scope import Hook, setting
 from tunesmith.graph import operators
 from tunesmith.graph.site import key_of_call, operator_of
 
@@ -37,6 +37,7 @@ class Rewrites:
     decompositions: Mapping[str, Choice] = field(default_factory=dict)  # by site key
     aten_sites: frozenset[str] = frozenset()
     edit_kernel: SourceEditor | None = None
+    hooks: tuple[Hook, ...] = ()  # entered around the whole compile, and again around each graph's
 
     def compile(
         self,
@@ -49,13 +50,16 @@ class Rewrites:
         with config.patch({name: patches[name] for name in patches.keys() & {"fallback_random"}}):
             stock = select_decomp_table()
         asked = Requests(library=set(self.aten_sites))
+        edits: list[passes.Pass] = []
         table = _Table(self.decompositions, asked).over(stock)
         tag = f"{compiler_config.cache_key_tag}+tunesmith-{self.tag}"
 
         @contextmanager
         def in_force() -> Iterator[None]:
             # Untagged, a changed plan is ignored, and our code is served to a plain compile.
-            with compiler_config.patch(cache_key_tag=tag), editing_kernels(self.edit_kernel):
+            with compiler_config.patch(cache_key_tag=tag), ExitStack() as stack:
+                for hook in (partial(editing_kernels, self.edit_kernel), *self.hooks):
+                    stack.enter_context(hook())
                 yield
 
         # Backward graphs come through here later, perhaps on another thread.
@@ -65,12 +69,19 @@ class Rewrites:
             if self.decompositions:
                 slice_early(graph)
                 fuse_epilogues(graph, asked.fused)
+            for edit in edits:
+                edit(graph)
             call_aten_kernels(graph, asked.library)
             with in_force(), ending_kernels_after({*map(operator_of, self.decompositions)}):
                 return compile_fx.compile_fx_inner(graph, *args, **kwargs)
 
         sites = [*self.decompositions, *self.aten_sites]
-        with in_force(), setting(requests, asked), upsampling.exposing(sites):
+        with (
+            in_force(),
+            setting(requests, asked),
+            setting(passes.requested, edits),
+            upsampling.exposing(sites),
+        ):
             return entry(
                 module, inputs, inner_compile=inner_compile, decompositions=table, **arguments
             )

@@ -1,5 +1,7 @@
 """A plan: for some sites of one graph, the variant to use. It is data, checked before use."""
 
+import importlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +12,7 @@ from tunesmith.codegen.source import KEY_PREFIX, KernelSource
 from tunesmith.compiler.lowering import may_replace_aten_kernel
 from tunesmith.compiler.primitives import library_call
 from tunesmith.compiler.rewrites import Choice, Rewrites
+from tunesmith.compiler.scope import Hook
 from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.site import operator_of
@@ -19,6 +22,13 @@ from tunesmith.space.space import Branch
 from tunesmith.space.variant import ATEN, LAUNCH, Variant
 
 _CACHE_FORMAT = 2  # raise it when the same plan starts to give other code
+# Choices that act through a hook in Inductor, by the first part of their keys. Each module has
+# `hook_for(choices)`, which raises ValueError for a choice outside its space.
+_HOOKED = {
+    "structure": "tunesmith.codegen.structure",
+    "measured": "tunesmith.codegen.measured",
+    "flex_attention": "tunesmith.codegen.flex",
+}
 
 
 class InvalidPlanError(Exception):
@@ -51,15 +61,27 @@ class Plan:
     def rewrites(self, rules: Rules) -> Rewrites:
         """Raises InvalidPlanError if a choice lies outside its space."""
         decompositions, aten_sites, launches = {}, set(), {}
+        hooked: dict[str, dict[str, Variant]] = defaultdict(dict)
         for site, variant in self.choices.items():
-            if site.startswith(KEY_PREFIX) and variant.name == LAUNCH:
+            if operator_of(site) in _HOOKED:
+                hooked[operator_of(site)][site] = variant
+            elif site.startswith(KEY_PREFIX) and variant.name == LAUNCH:
                 launches[site] = variant
             elif variant == ATEN and _has_aten_kernel(operator_of(site)):
                 aten_sites.add(site)
             else:
                 decompositions[site] = _choice(site, variant, rules)
         editor = partial(_pin, launches) if launches else None
-        return Rewrites(self.key, decompositions, frozenset(aten_sites), editor)
+        hooks = tuple(_hook(kind, choices) for kind, choices in sorted(hooked.items()))
+        return Rewrites(self.key, decompositions, frozenset(aten_sites), editor, hooks)
+
+
+def _hook(kind: str, choices: Mapping[str, Variant]) -> Hook:
+    try:
+        hook: Hook = importlib.import_module(_HOOKED[kind]).hook_for(choices)
+    except ValueError as error:
+        raise InvalidPlanError(str(error)) from None
+    return hook
 
 
 def _has_aten_kernel(name: str) -> bool:

@@ -1,0 +1,1 @@
+"""Triton kernels of our own, for gaps that libraries and Inductor leave."""
