@@ -19,25 +19,34 @@ from tunesmith.graph.symbolic import SymbolicFloat, is_traced, known
 def convert(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[int, int]]:
     """The graph; a sample of each input that the program showed; and which argument that was."""
     converter = _Converter(trace)
-    *body, output = trace.module.graph.nodes
-    for node in body:
-        converter.add(node)
-    return converter.finish(output.args[0]), converter.samples, converter.places
+    return converter.run(), converter.samples, converter.places
+
+
+def convert_with_nodes(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[fx.Node, int]]:
+    """The graph; its samples; and the index there of each traced node that is not a number."""
+    converter = _Converter(trace)
+    return converter.run(), converter.samples, converter.indices
 
 
 class _Converter:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._nodes: list[Node] = []
-        self._indices: dict[fx.Node, int] = {}
+        self.indices: dict[fx.Node, int] = {}
         self._updates: dict[int, int] = {}
         self.samples: dict[int, Sample] = {}
         self.places: dict[int, int] = {}
 
-    def add(self, source: fx.Node) -> None:
+    def run(self) -> Graph:
+        *body, output = self._trace.module.graph.nodes
+        for node in body:
+            self._add(node)
+        return self._finish(output.args[0])
+
+    def _add(self, source: fx.Node) -> None:
         if self._number(source) is not None:
             return  # those that read it get its formula
-        index = self._indices[source] = len(self._nodes)
+        index = self.indices[source] = len(self._nodes)
         result = _result(source.meta.get("val"))
         if source.op == "placeholder":
             node = Node(TANGENT if "tangents" in source.name else INPUT, result)
@@ -79,7 +88,7 @@ class _Converter:
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, fx.Node):
-            return Ref(self._indices[value]) if value in self._indices else self._number(value)
+            return Ref(self.indices[value]) if value in self.indices else self._number(value)
         return torch.device(value.type) if isinstance(value, torch.device) else value
 
     def _obstacle(self, op: Any, node: Node) -> str | None:
@@ -112,11 +121,11 @@ class _Converter:
             return isinstance(node.result, TensorSpec) and node.result.dtype.is_floating_point
         return True
 
-    def finish(self, returned: Sequence[Any]) -> Graph:
-        indices = [self._indices.get(item) for item in returned]
+    def _finish(self, returned: Sequence[Any]) -> Graph:
+        indices = [self.indices.get(item) for item in returned]
         count = self._trace.forward_outputs
         # There is a gradient, or None, for each of the placeholders, which come first.
-        primals = map(self._indices.get, self._trace.module.graph.nodes)
+        primals = map(self.indices.get, self._trace.module.graph.nodes)
         gradients = zip(primals, [] if count is None else indices[count:], strict=False)
         graph = Graph(
             tuple(self._nodes),
