@@ -1,9 +1,11 @@
 """The parts of a graph that workers run: a site with its neighbours, or all that can be rebuilt."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from tunesmith.graph import operators
 from tunesmith.graph.ir import GETITEM, INPUT, Graph, Node, Part
+from tunesmith.graph.siblings import shared_input
 from tunesmith.graph.spec import TensorSpec
 
 _MOST_NEIGHBOURS = 16  # on each side; about what Inductor fuses before it stores a result
@@ -35,8 +37,8 @@ def _joinable(graph: Graph, site: int, index: int) -> operators.Operator | None:
     return _operator(graph.nodes[index]) if same_pass and _is_repeatable(graph, index) else None
 
 
-def followers(graph: Graph, site: int) -> set[int]:
-    """A site with the pointwise operators after it, and a reduction after those."""
+def followers(graph: Graph, site: int, also: Collection[str] = ()) -> set[int]:
+    """A site with the pointwise operators (and those in `also`) after it, and then a reduction."""
     members = set(_with_items(graph, site))
 
     def carries_on(index: int) -> bool:
@@ -49,7 +51,10 @@ def followers(graph: Graph, site: int) -> set[int]:
     while frontier and len(members) < limit:
         for user in graph.users[frontier.pop(0)]:
             if user not in members and (op := _joinable(graph, site, user)):
-                is_pointwise = operators.is_elementwise(op) or str(op) == _FROZEN_BATCH_NORM
+                is_pointwise = operators.is_elementwise(op) or str(op) in (
+                    _FROZEN_BATCH_NORM,
+                    *also,
+                )
                 if is_pointwise or operators.is_reduction(op):
                     members.update(added := _with_items(graph, user))
                     frontier += filter(carries_on, added) if is_pointwise else ()
@@ -57,10 +62,18 @@ def followers(graph: Graph, site: int) -> set[int]:
 
 
 def neighbourhood(graph: Graph, site: int) -> Part:
-    """A site with its followers, and the pointwise operators that feed it alone."""
-    members = followers(graph, site)
+    """A site with its followers, and the pointwise operators that feed it alone.
+
+    Skinny products of one input come together, as one launch may compute them all.
+    """
+    siblings, views = shared_input(graph, site)
+    if len(siblings) > 1 and all(_joinable(graph, site, index) for index in (*siblings, *views)):
+        # A rotary embedding has a `cat`. Cut there, it would store what the model never does.
+        members = views.union(*(followers(graph, each, ["aten.cat.default"]) for each in siblings))
+        frontier = [*siblings, *sorted(views)]
+    else:
+        members, frontier = followers(graph, site), [site]
     results = set(graph.results)
-    frontier = [site]
     limit = len(members) + _MOST_NEIGHBOURS
     while frontier and len(members) < limit:
         for operand in graph.nodes[frontier.pop(0)].operands:
