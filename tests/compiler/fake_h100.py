@@ -1,5 +1,6 @@
 """Has Inductor write CUDA kernels from fake tensors, for an H100 that is not there."""
 
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
@@ -9,6 +10,9 @@ import torch._inductor.scheduler
 import torch.utils._triton
 from torch._dynamo.device_interface import CudaInterface
 from torch._inductor.graph import GraphLowering
+from torch._inductor.runtime import triton_helpers
+from torch._prims_common import suggest_memory_format
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tunesmith.compiler import kernels, replay
 from tunesmith.graph.spec import TensorSpec
@@ -41,6 +45,11 @@ def _returning(value):
     return lambda *_, **__: value
 
 
+def _as_cudnn_would(x, weight, _backend):
+    formats = {suggest_memory_format(x), suggest_memory_format(weight)} - {torch.contiguous_format}
+    return formats.pop() if formats else torch.contiguous_format
+
+
 def _on_cuda(result):
     if isinstance(result, tuple):
         return tuple(map(_on_cuda, result))
@@ -60,13 +69,12 @@ def compiled_for_sm_90(graph, rewrites):
     return code, texts
 
 
-def generate(graph, rewrites):
-    """The wrapper code of an inference graph. Nothing is loaded."""
-
-    def stop(lowering):
-        raise _Generated(lowering.codegen()[0].value)
-
+@contextmanager
+def pretending():
+    """Inside, questions about the GPU get an H100's answers."""
     with (
+        mock.patch.object(triton_helpers, "set_driver_to_gpu"),  # a template's module is loaded
+        mock.patch.object(torch._C, "_conv_determine_backend_memory_format", _as_cudnn_would),
         mock.patch.object(torch.utils._triton, "triton_hash_with_backend", _returning("fake")),
         mock.patch.object(torch._inductor.scheduler, "has_triton", _returning(True)),
         mock.patch.multiple(
@@ -84,11 +92,26 @@ def generate(graph, rewrites):
             is_bf16_supported=_returning(True),
             raise_if_triton_unavailable=_returning(None),
         ),
+        ExitStack() as stack,
+    ):
+        FakeTensorMode.cache_clear()  # it remembers the layouts of convolutions
+        stack.callback(FakeTensorMode.cache_clear)
+        yield
+
+
+def generate(graph, rewrites, options=None, sizing=None):
+    """The wrapper code of an inference graph. Nothing is loaded."""
+
+    def stop(lowering):
+        raise _Generated(lowering.codegen()[0].value)
+
+    with (
+        pretending(),
         mock.patch.object(GraphLowering, "compile_to_module", stop),
         replay.bypassing_caches(),
     ):
         try:
-            replay.compile_graph(graph, OPTIONS, rewrites)
+            replay.compile_graph(graph, {**OPTIONS, **(options or {})}, rewrites, sizing)
         except _Generated as generated:
             return generated.args[0]
     raise AssertionError("no code was generated")
