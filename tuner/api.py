@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from tunesmith.compiler import hook
 
 if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
     from tunesmith.report.result import Result
 
 Location = str | os.PathLike[str] | None
@@ -34,7 +36,7 @@ def disable() -> None:
 
 
 def tune(
-    fn: Callable[..., Any],
+    fn: "Callable[..., Any] | ExportedProgram",
     /,
     *example_inputs: Any,
     budget: str | float | None = None,
@@ -45,6 +47,7 @@ def tune(
     """Call `fn` once under torch.compile, tune what that compiles, and store the plans.
 
     `compile_arguments`, such as `mode=`, go to torch.compile; a plan holds for those alone.
+    An exported program is tuned for AOTInductor, with `options=` as its `inductor_configs`.
     Raises TunesmithError for bad input. The result prints as a table.
     """
     from tunesmith.capture.call import capture_call

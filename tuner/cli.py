@@ -182,7 +182,8 @@ def _capture(program: Script, folder: Path, mode: Capture, as_json: bool) -> "Wo
     if not workload.graphs:
         raise TunesmithError(
             f"{program.name} compiled nothing. It must call a function or module that "
-            "torch.compile has wrapped, with the default Inductor back end."
+            "torch.compile has wrapped, with the default Inductor back end, or compile an "
+            "exported program with AOTInductor."
         )
     return workload
 

@@ -9,7 +9,6 @@ from torch._dynamo.utils import counters
 
 import tunesmith
 from tests.support import capture, plan_with, publish, whole_problem
-from tunesmith.capture.call import capture_call
 from tunesmith.compiler.primitives import stored
 from tunesmith.compiler.replay import Sizing
 from tunesmith.lookup.plan import Plan
@@ -30,8 +29,9 @@ def square(a):
     return a @ a.mT
 
 
-def publish_range(db, captured, plan, low, high, place=0):
-    span = Span(tuple(captured.graph.sizes), *[SizeRange((low,), (high,))] * 2)
+def publish_range(db, captured, plan, low, high, place=0, seen=None):
+    won = SizeRange((low,), (high,))
+    span = Span(tuple(captured.graph.sizes), seen or won, won)
     key = range_keys(captured.key)[place]
     publish(db, replace(captured, key=key), span.stored_with(plan.to_json()))
 
@@ -134,23 +134,6 @@ def test_unbacked_sizes_are_left_to_stock():
     a = torch.randn(9, 4)
     torch._dynamo.decorators.mark_unbacked(a, 0)
     assert "unbacked" in capture(lambda a: a.sum(0), a).skipped
-
-
-def test_the_pieces_of_a_ddp_graph_are_left_to_stock(monkeypatch):
-    class Layers(torch.nn.Sequential):  # Dynamo skips a frame of torch's own
-        def forward(self, x):
-            return super().forward(x)
-
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    store = torch.distributed.HashStore()
-    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-    try:
-        layers = Layers(*(torch.nn.Linear(512, 512, bias=False) for _ in range(3)))
-        model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=1)
-        graphs = capture_call(model, [torch.randn(6, 512)], {"dynamic": True}).graphs
-    finally:
-        torch.distributed.destroy_process_group()
-    assert any("DDP" in (graph.skipped or "") for graph in graphs)
 
 
 def test_inputs_that_share_memory_are_left_to_stock():

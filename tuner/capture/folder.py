@@ -20,6 +20,8 @@ from tunesmith.script.launch import STOP_FILE
 from tunesmith.workers.errors import describe
 
 _SAVE_SECONDS = 1.0  # a process may end without running its exit handlers
+_NEWS_FILE = "news"  # touched by whichever process last found something
+_END_SECONDS = 60.0  # after asking for the end; only a job that was killed takes so long
 
 
 class Reporter:
@@ -41,18 +43,28 @@ class Reporter:
         is_news, self._seen = seen != self._seen, seen
         if is_news:
             self._last_news = now
-        is_stale = now - self._last_news > self._patience
-        if is_news or is_stale or now - self._last_save > _SAVE_SECONDS:
+        if is_news or now - self._last_save > _SAVE_SECONDS:
+            self._save(is_news)
+        if now - self._last_news > self._patience and self._are_all_quiet():
             self._save()
-        if is_stale:
             sys.stdout.flush()
             (self._folder / STOP_FILE).touch()
+            time.sleep(_END_SECONDS)
             # An exception would run the script's handlers, which may save a half-trained model.
-            threading.Event().wait()
+            os._exit(1)
 
-    def _save(self) -> None:
+    def _are_all_quiet(self) -> bool:
+        """A rank may have waited a long time while another compiled."""
+        try:
+            return time.time() - (self._folder / _NEWS_FILE).stat().st_mtime > self._patience
+        except FileNotFoundError:
+            return False
+
+    def _save(self, is_news: bool = False) -> None:
         if not self._folder.is_dir():
             return  # a process that has outlived the job
+        if is_news:
+            (self._folder / _NEWS_FILE).touch()
         with self._lock:
             recorder, pid = self.recorder, os.getpid()
             for number, (identity, graph) in enumerate(list(recorder.graphs.items())):

@@ -33,6 +33,9 @@ def portions(captured: CapturedGraph, database: Database) -> list[Portion]:
         elif (inside := rest.only(span.seen.__contains__)).calls:
             rest = rest.only(lambda sizes, taken=inside.calls: sizes not in taken)  # type: ignore[misc]
             part = replace(_with(captured, inside), key=key).at(span.hints)
+            if captured.exported and choices and span.won != span.seen:
+                why = f"one binary serves the sizes {span.seen}, but its plan wins for {span.won}"
+                part = replace(part, skipped=why)
             found.append(Portion(part, replace(plans[key], choices=choices), span))
     if rest.calls:
         found.append(Portion(_remainder(captured, rest, free)))

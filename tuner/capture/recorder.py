@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from tunesmith.capture.convert import convert
+from tunesmith.capture.ladder import ladder
 from tunesmith.capture.seen import Example, Seen
 from tunesmith.capture.workload import CapturedGraph, Identity
-from tunesmith.compiler.compilation import Compilation
+from tunesmith.compiler.compilation import Compilation, all_real
 from tunesmith.compiler.dynamic import DynamicSizes
+from tunesmith.compiler.export import Export
 from tunesmith.compiler.trace import private_copy, trace
 from tunesmith.graph.samples import sample_of
 from tunesmith.workers.errors import describe
@@ -30,18 +32,45 @@ class Recorder:
         self._after_call = after_call
 
     def __call__(self, compilation: Compilation) -> Any:
-        if not compilation.is_from_dynamo:
+        if not compilation.is_ours:
             return compilation.stock()
         captured = CapturedGraph(
-            compilation.name, compilation.key, compilation.target, compilation.options
+            compilation.name,
+            compilation.key,
+            compilation.target,
+            compilation.options,
+            skipped=compilation.obstacle,
+            exported=compilation.is_exported,
         )
-        module, sizes = private_copy(compilation.module), compilation.sizes
+        module, sizes = private_copy(compilation.flat_module), compilation.sizes
         compiled = compilation.stock()
-        if (identity := captured.identity) not in self.graphs:
-            self.graphs[identity], self._places[identity] = _traced(captured, compilation, module)
-        captured = self.graphs[identity]
-        watch = None if compilation.obstacle else self._watching_sizes(captured, sizes)
-        return self._counting(captured, compiled, watch)
+
+        def record(values: Sequence[Any]) -> CapturedGraph:
+            if (identity := captured.identity) not in self.graphs:
+                self.graphs[identity], self._places[identity] = _traced(
+                    captured, module, values, sizes
+                )
+            return self.graphs[identity]
+
+        def counting(values: Sequence[Any]) -> Any:
+            recorded = record(values)
+            watch = None if captured.skipped else self._watching_sizes(recorded, sizes)
+            return self._counting(recorded, compiled, watch)
+
+        if isinstance(compilation, Export):
+            with torch.no_grad():
+                self._count_package(record(compilation.values), compilation)
+            return compiled
+        if compilation.values is None:
+            return _from_first_real_call(compiled, counting)
+        return counting(compilation.values)
+
+    def _count_package(self, captured: CapturedGraph, export: Export) -> None:
+        """The script may never run it, so it counts as one call with its example inputs."""
+        self.calls[captured.identity] += 1
+        if captured.graph and captured.graph.sizes:
+            self.seen.setdefault(captured.identity, ladder(captured, export.range))
+        self._after_call()
 
     def _watching_sizes(self, captured: CapturedGraph, sizes: DynamicSizes) -> Watch | None:
         if not (captured.graph and captured.graph.sizes):
@@ -84,13 +113,30 @@ class Recorder:
         return counted
 
 
+def _from_first_real_call(compiled: Any, counting: Callable[[Sequence[Any]], Any]) -> Any:
+    """DDP compiles each piece of a graph for fake tensors, and calls it with them once."""
+    counted = None
+
+    @functools.wraps(compiled)
+    def waiting(*args: Any) -> Any:
+        nonlocal counted
+        if counted is None and all_real(args):
+            counted = counting(args)
+        return (counted or compiled)(*args)
+
+    return waiting
+
+
 def _traced(
-    captured: CapturedGraph, compilation: Compilation, module: torch.fx.GraphModule
+    captured: CapturedGraph,
+    module: torch.fx.GraphModule,
+    values: Sequence[Any],
+    sizes: DynamicSizes,
 ) -> tuple[CapturedGraph, dict[int, int]]:
-    if obstacle := compilation.obstacle:
-        return replace(captured, skipped=obstacle), {}
+    if captured.skipped:
+        return captured, {}
     try:
-        graph, samples, places = convert(trace(module, compilation.inputs, compilation.sizes))
+        graph, samples, places = convert(trace(module, values, sizes))
     except Exception as error:
         return replace(captured, skipped=f"it cannot be traced again ({describe(error)})"), {}
     return replace(captured, graph=graph, samples=samples), places

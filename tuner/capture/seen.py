@@ -34,7 +34,9 @@ class Seen:
             self.examples = {each: self.examples.get(each) or example() for each in kept}
 
     def merged(self, other: "Seen") -> "Seen":
-        return Seen(self.calls + other.calls, other.examples | self.examples)
+        calls = self.calls.copy()
+        calls.update(other.calls)  # a sum would drop the sizes that have no call
+        return Seen(calls, other.examples | self.examples)
 
     def only(self, wanted: Callable[[Sizes], bool]) -> "Seen":
         calls = Counter({sizes: count for sizes, count in self.calls.items() if wanted(sizes)})

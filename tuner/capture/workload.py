@@ -21,9 +21,10 @@ class CapturedGraph:
     options: dict[str, Any]
     graph: Graph | None = None
     samples: dict[int, Sample] = field(default_factory=dict)  # by node; never stored
-    skipped: str | None = None  # why there is no `graph`
+    skipped: str | None = None  # why it gets no plan
     calls: int = 0
     seen: Seen | None = None  # if its sizes are dynamic
+    exported: bool = False  # then one binary serves all of its sizes
 
     @property
     def identity(self) -> Identity:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
@@ -27,9 +27,30 @@ class Compilation:
     module: torch.fx.GraphModule
     inputs: Sequence[Any]
     arguments: dict[str, Any]
+    is_exported: ClassVar[bool] = False
+
+    @property
+    def flat_module(self) -> torch.fx.GraphModule:
+        """The graph to key and trace: a function of `flat_inputs` alone."""
+        return self.module
+
+    @property
+    def flat_inputs(self) -> Sequence[Any]:
+        return self.inputs
+
+    @property
+    def values(self) -> Sequence[Any] | None:
+        """Of `flat_inputs`. None for the pieces that DDP cuts a graph into, until they run."""
+        return self.inputs if all_real(self.inputs) else None
 
     def stock(self) -> Any:
         return self.entry(self.module, self.inputs, **self.arguments)
+
+    def stock_beside_plans(self) -> Any:
+        """Stock's code, where a plan's may take some of its calls."""
+        from tunesmith.compiler.piece import Piece
+
+        return Piece(self.stock, self.sizes) if _is_cut_by_ddp() else self.stock()
 
     def rewritten(self, rewrites: "Rewrites") -> Any:
         return rewrites.compile(self.entry, self.module, self.inputs, self.arguments)
@@ -55,17 +76,18 @@ class Compilation:
     @cached_property
     def is_dynamic(self) -> bool:
         """An integer that the trace came to depend on stays a SymInt, but is constant."""
-        return any(isinstance(v, torch.SymInt) and v.node.expr.free_symbols for v in self.inputs)
+        numbers = (value for value in self.flat_inputs if isinstance(value, torch.SymInt))
+        return any(number.node.expr.free_symbols for number in numbers)
 
     @cached_property
     def sizes(self) -> "DynamicSizes":
         from tunesmith.compiler.dynamic import DynamicSizes
 
-        return DynamicSizes(self.module, self.inputs)
+        return DynamicSizes(self.flat_module, self.flat_inputs)
 
     @property
-    def is_from_dynamo(self) -> bool:
-        """Compiled autograd and export also come this way, with other conventions."""
+    def is_ours(self) -> bool:
+        """Compiled autograd and direct callers also come this way, with other conventions."""
         flat = not any(isinstance(value, list | tuple | dict) for value in self.inputs)
         is_graph = isinstance(self.module, torch.fx.GraphModule)
         return flat and is_graph and "dynamo_compile_id" in self.module.meta
@@ -83,9 +105,13 @@ class Compilation:
 
         device = self.target.device
         autocast = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
-        modes = [torch.is_grad_enabled(), autocast, str(torch.get_default_dtype())]
+        modes = [self._setting, autocast, str(torch.get_default_dtype())]
         sizes = self.sizes.description if self.is_dynamic else None
-        return digest(describe(self.module, self.inputs, sizes), modes, self.options)
+        return digest(describe(self.flat_module, self.flat_inputs, sizes), modes, self.options)
+
+    @property
+    def _setting(self) -> Any:
+        return torch.is_grad_enabled()
 
     @cached_property
     def target(self) -> Target:
@@ -101,6 +127,8 @@ class Compilation:
             return f"it runs on {', '.join(sorted(others))}"
         if sum(device.type == "cuda" for device in self._devices) > 1:
             return "it spans several GPUs"
+        if self.is_dynamic and self.values is None and not _is_cut_by_ddp():
+            return "it has dynamic sizes, and was compiled for fake tensors"
         if self.is_dynamic and (obstacle := self.sizes.obstacle):
             return obstacle
         return obstacle_in(self.options)
@@ -117,9 +145,19 @@ class Compilation:
 
     @cached_property
     def _devices(self) -> set[torch.device]:
-        computed = (node.meta.get("example_value") for node in self.module.graph.nodes)
-        values = [*self.inputs, *computed]
+        computed = (node.meta.get("example_value") for node in self.flat_module.graph.nodes)
+        values = [*self.flat_inputs, *computed]
         return {value.device for value in values if isinstance(value, torch.Tensor)}
+
+
+def _is_cut_by_ddp() -> bool:
+    return getattr(torch._guards.TracingContext.try_get(), "ddp_optimizer_ctx", None) is not None
+
+
+def all_real(values: Sequence[Any]) -> bool:
+    from torch._subclasses.fake_tensor import is_fake
+
+    return not any(map(is_fake, values))
 
 
 def is_request_to_dynamo(error: BaseException) -> bool:

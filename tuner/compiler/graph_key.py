@@ -1,11 +1,13 @@
 """A Dynamo graph as plain data, with no names, paths, addresses or device numbers."""
 
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate
 
 from tunesmith.graph.spec import TensorSpec, plain
 from tunesmith.graph.symbolic import known
@@ -28,8 +30,26 @@ def _describe_module(module: GraphModule) -> list[Any]:
             target = operator.attrgetter(node.target)(module)
         else:
             target = None if node.op == "placeholder" else node.target
-        described.append(_describe([node.op, target, node.args, node.kwargs], numbers))
+        arguments = _on_first_gpu(node) if _is_rank() else (node.args, node.kwargs)
+        described.append(_describe([node.op, target, *arguments], numbers))
     return described
+
+
+def _is_rank() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _on_first_gpu(node: Node) -> Any:
+    """Its arguments as rank 0 has them, where they name a GPU by a string or a number."""
+    args, kwargs = list(node.args), dict(node.kwargs)
+    moves = node.op == "call_method" and node.target in ("to", "cuda")
+    if moves and len(args) > 1 and type(args[1]) is int:
+        args[1] = 0
+    if type(kwargs.get("device")) is int:
+        kwargs["device"] = 0
+    return map_aggregate(
+        (args, kwargs), lambda v: re.sub(r"^cuda:\d+$", "cuda:0", v) if isinstance(v, str) else v
+    )
 
 
 def _describe(value: Any, numbers: dict[Node, int]) -> Any:

@@ -59,14 +59,17 @@ def _intercept(module: ModuleType) -> None:
     @functools.wraps(stock)
     def compile_fx(*args: Any, **kwargs: Any) -> Any:
         handler = _handlers["capture"] or _handlers["lookup"]
-        # Callers with a table or an inner compiler of their own, such as export, are not ours.
-        ours = len(args) == 2 and not kwargs.keys() & {"decompositions", "inner_compile"}
+        exported = getattr(getattr(module, "V", None), "aot_compilation", False)
+        # Other callers with a table or an inner compiler of their own are not ours.
+        foreign = "decompositions" in kwargs or ("inner_compile" in kwargs and not exported)
+        ours = len(args) == 2 and not foreign
         if handler is None or not ours or getattr(_thread, "unhandled", False):
             return stock(*args, **kwargs)
         from tunesmith.compiler.compilation import Compilation
+        from tunesmith.compiler.export import Export
 
         with unhandled():
-            return handler(Compilation(stock, args[0], args[1], kwargs))
+            return handler((Export if exported else Compilation)(stock, args[0], args[1], kwargs))
 
     vars(compile_fx)["intercepted"] = True
     vars(module)["compile_fx"] = compile_fx

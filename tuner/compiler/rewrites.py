@@ -47,6 +47,7 @@ class Rewrites:
         arguments: Mapping[str, Any],
     ) -> Any:
         patches = arguments.get("config_patches") or {}
+        compile_graph = arguments.get("inner_compile", compile_fx.compile_fx_inner)
         with config.patch({name: patches[name] for name in patches.keys() & {"fallback_random"}}):
             stock = select_decomp_table()
         asked = Requests(library=set(self.aten_sites))
@@ -73,7 +74,7 @@ class Rewrites:
                 edit(graph)
             call_aten_kernels(graph, asked.library)
             with in_force(), ending_kernels_after({*map(operator_of, self.decompositions)}):
-                return compile_fx.compile_fx_inner(graph, *args, **kwargs)
+                return compile_graph(graph, *args, **kwargs)
 
         sites = [*self.decompositions, *self.aten_sites]
         with (
@@ -82,9 +83,8 @@ class Rewrites:
             setting(passes.requested, edits),
             upsampling.exposing(sites),
         ):
-            return entry(
-                module, inputs, inner_compile=inner_compile, decompositions=table, **arguments
-            )
+            ours = {"inner_compile": inner_compile, "decompositions": table}
+            return entry(module, inputs, **{**arguments, **ours})
 
 
 class _Table:

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunesmith.compiler.constraint import Constraint
-from tunesmith.compiler.dynamic import DynamicSizes
+from tunesmith.compiler.dynamic import REMEMBERED_SIZES, DynamicSizes
+from tunesmith.compiler.piece import Piece
 from tunesmith.graph.symbolic import Point
 from tunesmith.space.ranges import SizeRange, Sizes
-
-_REMEMBERED = 4096  # sizes; a counter among the arguments makes every call a new one
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,12 @@ def dispatching(
     seen: Sequence[SizeRange],
     record_miss: Callable[[Sizes], None],
 ) -> Callable[..., Any]:
+    if isinstance(stock, Piece):
+        stock.dispatch = dispatching(stock.stock, routes, sizes, seen, record_miss)
+        return stock
     measured, of_call = sizes.measured, sizes.reader
 
-    @functools.lru_cache(maxsize=_REMEMBERED)
+    @functools.lru_cache(maxsize=REMEMBERED_SIZES)
     def code_for(point: Point) -> Callable[..., Any]:
         for route in routes:
             if point in route.won and route.assumed.holds(point):

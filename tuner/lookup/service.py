@@ -43,13 +43,13 @@ class Lookup:
     def __call__(self, compilation: "Compilation") -> Any:
         compiled, finish = None, None
         with self._harmless():
-            if not self._given_up and compilation.is_from_dynamo and not compilation.obstacle:
-                if compilation.is_dynamic:
+            if not self._given_up and compilation.is_ours and not compilation.obstacle:
+                if compilation.is_dynamic and not compilation.is_exported:
                     finish = self._by_size(compilation)
                 else:
-                    compiled = self._static(compilation)
+                    compiled = self._for_every_call(compilation)
         if compiled is None:
-            compiled = compilation.stock()
+            compiled = compilation.stock_beside_plans() if finish else compilation.stock()
         if finish:
             with self._harmless():
                 compiled = finish(compiled)
@@ -68,10 +68,13 @@ class Lookup:
         except Exception as error:
             warn_once(f"The plan for a graph cannot be used ({describe(error)}).")
 
-    def _static(self, compilation: "Compilation") -> Any:
+    def _for_every_call(self, compilation: "Compilation") -> Any:
         from tunesmith.compiler.compilation import is_request_to_dynamo
 
-        stored = self._stored_choices(compilation.target.key, [compilation.key])
+        if compilation.is_dynamic:
+            stored = self._winning_throughout(compilation)
+        else:
+            stored = self._stored_choices(compilation.target.key, [compilation.key])
         if stored in ([], [{}]):
             return None
         rewrites = _rewrites(stored[0])
@@ -79,6 +82,13 @@ class Lookup:
             return compilation.rewritten(rewrites)
         except Exception as error:
             raise _ForDynamo(error) if is_request_to_dynamo(error) else error from None
+
+    def _winning_throughout(self, exported: Any) -> list[Any]:
+        from tunesmith.space.ranges import Span, range_keys
+
+        stored = self._stored_choices(exported.target.key, range_keys(exported.key))
+        plans = map(Span.split_from, stored)
+        return [choices for span, choices in plans if span and span.won == exported.range][:1]
 
     def _by_size(self, compilation: "Compilation") -> Callable[[Any], Any] | None:
         """What adds each tuned range to stock's code."""

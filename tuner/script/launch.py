@@ -56,8 +56,7 @@ class Script:
             return False
         finally:
             if process.poll() is None:
-                script = psutil.Process(process.pid)
-                kill_all([script, *script.children(recursive=True)])
+                kill_all(_suspended(psutil.Process(process.pid)))
 
     def _require_success(self, code: int) -> None:
         if code:
@@ -66,6 +65,16 @@ class Script:
                 f"{self.name} {how}, so it was not captured. Make it run under python first.",
                 code if code > 0 else 128 - code,
             )
+
+
+def _suspended(process: psutil.Process) -> list[psutil.Process]:
+    """It and its descendants, so that no rank sees another end, and no launcher restarts one."""
+    try:
+        process.suspend()
+        children = process.children()
+    except psutil.NoSuchProcess:
+        return []
+    return [process, *(each for child in children for each in _suspended(child))]
 
 
 def _environment(mode: str) -> dict[str, str]:
