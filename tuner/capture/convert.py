@@ -7,13 +7,19 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_map_only
 
+from tunesmith.compiler.mods import mod_of
+from tunesmith.compiler.provenance import provenance_of
 from tunesmith.compiler.trace import Trace
 from tunesmith.graph import operators
-from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, INPUT, TANGENT, Graph, Node, Ref
+from tunesmith.graph.flex import FlexCall
+from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, INPUT, TANGENT, Graph, Node, Ref, thawed
 from tunesmith.graph.samples import Kept, Sample, sample_of
 from tunesmith.graph.spec import TensorSpec, plain
 from tunesmith.graph.symbolic import SymbolicFloat, is_traced, known
+
+_FLEX_BACK_ENDS = ("AUTO", "TRITON", "TRITON_DECODE")
 
 
 def convert(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[int, int]]:
@@ -46,17 +52,20 @@ class _Converter:
     def _add(self, source: fx.Node) -> None:
         if self._number(source) is not None:
             return  # those that read it get its formula
+        if _is_mod(source) or _is_captured_gradients(source):
+            return
         index = self.indices[source] = len(self._nodes)
-        result = _result(source.meta.get("val"))
+        value: Any = source.meta.get("val")
+        if _name(source.target) == operators.FLEX_BACKWARD:
+            value = [*value[:3], *value[3]]
+        result = _result(value)
         if source.op == "placeholder":
             node = Node(TANGENT if "tangents" in source.name else INPUT, result)
             if result and source in self._trace.places:
                 self.places[index] = self._trace.places[source]
                 self.samples[index] = sample_of(self._trace.inputs[self.places[index]])
         elif source.op == "get_attr":
-            node = self._constant(
-                index, operator.attrgetter(str(source.target))(self._trace.module)
-            )
+            node = self._constant(index, _attribute(source))
         else:
             node = self._call(source, result)
         self._nodes.append(node)
@@ -72,27 +81,38 @@ class _Converter:
 
     def _call(self, source: fx.Node, result: Any) -> Node:
         op: Any = source.target
-        args, kwargs = fx.node.map_aggregate((source.args, source.kwargs), self._argument)
+        given: Any = source.args
+        if op is operator.getitem and _is_captured_gradients(given[0]):
+            given = (given[0].args[0], 3 + given[1])
+        args, kwargs = fx.node.map_aggregate((given, source.kwargs), self._argument)
         name = GETITEM if op is operator.getitem else _name(op)
-        node = Node(name, result, _thawed(args), _thawed(kwargs))
+        node = Node(name, result, thawed(args), thawed(kwargs))
         if name == "aten.copy_.default" and self._nodes[node.operands[0]].op == INPUT:
             target, value = (ref.index for ref in node.args[:2])
             if self._is_known(target) and self._is_known(value):
                 self._updates[target] = len(self._nodes)
                 return replace(node, op="aten.copy.default")
-        if opaque := self._obstacle(op, node):
+        try:
+            node = _with_mods(node) if name in operators.FLEX else node
+            opaque = self._obstacle(op, node)
+        except TypeError as error:
+            opaque = str(error)
+        if opaque:
             return replace(
                 node, args=[Ref(index) for index in node.operands], kwargs={}, opaque=opaque
             )
         return node
 
     def _argument(self, value: Any) -> Any:
+        if isinstance(value, fx.Node) and _is_mod(value):
+            return _attribute(value)
         if isinstance(value, fx.Node):
             return Ref(self.indices[value]) if value in self.indices else self._number(value)
         return torch.device(value.type) if isinstance(value, torch.device) else value
 
     def _obstacle(self, op: Any, node: Node) -> str | None:
-        if node.op != GETITEM:
+        """Raises TypeError for an argument that is not plain data."""
+        if node.op not in (GETITEM, *operators.FLEX):
             namespace = getattr(op, "namespace", None)
             if "auto_functionalized" in node.op:
                 return "it is a custom operator"
@@ -108,10 +128,7 @@ class _Converter:
             return FOLLOWS_OPAQUE
         if node.result is None:
             return "its result has data-dependent sizes, or is not a tensor of real numbers"
-        try:
-            plain([node.args, node.kwargs])
-        except TypeError as error:
-            return str(error)
+        plain([node.args, node.kwargs])
         return None
 
     def _is_known(self, index: int) -> bool:
@@ -137,6 +154,7 @@ class _Converter:
                 if primal is not None and value is not None
             ),
             sizes=self._trace.sizes,
+            provenance=provenance_of(self._trace, self.indices),
         )
         if not all(map(self._follows, graph.formulas)):
             raise ValueError("its sizes do not follow from its arguments")
@@ -167,7 +185,26 @@ def _result(value: Any) -> TensorSpec | tuple[TensorSpec | None, ...] | None:
     return specs if all(tensors) else None
 
 
-def _thawed(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_thawed(item) for item in value]
-    return {name: _thawed(v) for name, v in value.items()} if isinstance(value, dict) else value
+def _with_mods(node: Node) -> Node:
+    """Raises TypeError for flex attention that a worker cannot rebuild."""
+    args = tree_map_only(fx.GraphModule, mod_of, node.args)
+    # The others need packages of their own, and keep their logsumexp in another base.
+    if (name := FlexCall.of(node.op, args).options.get("BACKEND", "AUTO")) not in _FLEX_BACK_ENDS:
+        raise TypeError(f"it asks for the {name} back end")
+    return replace(node, args=args)
+
+
+def _is_mod(node: fx.Node) -> bool:
+    """Is it a subgraph of flex attention?"""
+    is_subgraph = node.op == "get_attr" and isinstance(_attribute(node), fx.GraphModule)
+    return is_subgraph and all(_name(user.target) in operators.FLEX for user in node.users)
+
+
+def _attribute(node: fx.Node) -> Any:
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def _is_captured_gradients(node: Any) -> bool:
+    """Flex attention returns those as a tuple within its tuple, which we store flat."""
+    is_item = isinstance(node, fx.Node) and node.target is operator.getitem
+    return is_item and (_name(node.args[0].target), node.args[1]) == (operators.FLEX_BACKWARD, 3)

@@ -13,19 +13,23 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._functorch import config as functorch_config
+from torch._functorch._aot_autograd.functional_utils import from_fun, to_fun
 from torch._guards import TracingContext, tracing
 from torch._inductor import compile_fx, config
 from torch.compiler._cache import CacheArtifactManager
 
-from tunesmith.compiler import upsampling
+from tunesmith.compiler import flex, upsampling
 from tunesmith.compiler.constraint import Constraint
 from tunesmith.compiler.fakes import Symbols
 from tunesmith.compiler.hook import unhandled
 from tunesmith.compiler.options import CUDA_GRAPHS, as_patches
+from tunesmith.compiler.provenance import mark_parameters, tagging
 from tunesmith.compiler.rewrites import Rewrites
+from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.evaluate import call, evaluate
 from tunesmith.graph.ir import TANGENT, Graph
+from tunesmith.graph.spec import TensorSpec
 from tunesmith.graph.symbolic import Point
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Program
@@ -46,6 +50,7 @@ class Sizing:
 class _Step:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.key = digest(graph.key, graph.provenance.to_json())
         self.tangents = [index for index in graph.inputs if graph.nodes[index].op == TANGENT]
         self.primals = [index for index in graph.inputs if index not in self.tangents]
         self.gradients = dict(graph.gradients)
@@ -74,16 +79,23 @@ class _Step:
         return moved
 
     def _call(self, index: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if (op := self.graph.nodes[index].op) in upsampling.OPERATORS:
-            return upsampling.call(operators.resolve(op), args)
-        return call(self.graph, index, args, kwargs)
+        op = self.graph.nodes[index].op
+        with tagging(self.graph.provenance.checkpoints.get(index)):
+            if op in upsampling.OPERATORS:
+                return upsampling.call(operators.resolve(op), args)
+            if op in operators.FLEX:
+                return flex.call(op, args)
+            return call(self.graph, index, args, kwargs)
 
     def forward(self, primals: Sequence[Tensor]) -> dict[int, Any]:
         values = {
-            index: tensor.clone() if index in self.updated else tensor
+            index: _before_update(tensor) if index in self.updated else tensor
             for index, tensor in zip(self.primals, primals, strict=True)
         }
-        evaluate(self.graph, values, self.graph.forward, self._call)
+        # What only the backward pass reads keeps its place too: order decides fusion.
+        saved = self.graph.ancestors(self.gradients.values()).difference(self.tangents)
+        early = {index for index in saved if index < self.graph.provenance.backward_from}
+        evaluate(self.graph, values, self.graph.forward | early, self._call)
         return values
 
     def backward(self, values: dict[int, Any], given: Sequence[Tensor]) -> list[Tensor | None]:
@@ -92,6 +104,12 @@ class _Step:
         needed = self.graph.ancestors(self.gradients.values())
         evaluate(self.graph, values, needed, self._call)
         return [values[self.gradients[i]] if i in self.gradients else None for i in self.primals]
+
+
+def _before_update(tensor: Tensor) -> Tensor:
+    """Its present value, which a later update leaves alone. A clone would stay in the code."""
+    snapshot: Tensor = to_fun(from_fun(tensor))
+    return snapshot
 
 
 class _Training(torch.autograd.Function):
@@ -125,11 +143,21 @@ def run_stored_graph(key: str, sizes: Sequence[Any], *primals: Tensor) -> Sequen
 def _module(step: _Step) -> torch.fx.GraphModule:
     graph = torch.fx.Graph()
     sizes = [graph.placeholder(f"size_{place}") for place in range(len(step.graph.sizes))]
-    primals = [graph.placeholder(f"input_{index}") for index in step.primals]
-    results = graph.call_function(run_stored_graph, (step.graph.key, sizes, *primals))
+    primals = {index: graph.placeholder(f"input_{index}") for index in step.primals}
+    results = graph.call_function(run_stored_graph, (step.key, sizes, *primals.values()))
     proxy: Any = torch.fx.Proxy(results)
     graph.output(tuple(proxy[position].node for position in range(len(step.returned))))
-    return torch.fx.GraphModule({}, graph)
+    module = torch.fx.GraphModule({}, graph)
+    mark_parameters(module, [primals[index] for index in step.graph.provenance.parameters])
+    return module
+
+
+def _fake(spec: TensorSpec, offset: int) -> Tensor:
+    """Code for an input that is unaligned is right for one that is aligned too."""
+    if not offset:
+        return spec.empty()
+    storage = torch.empty(offset + spec.span, dtype=spec.dtype, device=spec.device)
+    return storage.as_strided(spec.size, spec.stride, offset).detach()
 
 
 def compile_graph(
@@ -139,11 +167,14 @@ def compile_graph(
     sizing, point = sizing or Sizing(), tuple(map(int, graph.sizes))
     hints = sizing.hints if point and sizing.hints else point
     step = _Step(graph.at(hints))
-    _graphs[step.graph.key] = step
+    _graphs[step.key] = step
     symbols = Symbols(hints)
     with symbols.mode:
-        spec = step.graph.at(symbols.numbers).spec
-        fakes = [spec(i).empty().requires_grad_(i in step.gradients) for i in step.primals]
+        spec, offsets = step.graph.at(symbols.numbers).spec, graph.provenance.offsets
+        fakes = [
+            _fake(spec(index), offsets.get(index, 0)).requires_grad_(index in step.gradients)
+            for index in step.primals
+        ]
     # The timer takes launch overhead out where CUDA graphs would.
     patches = as_patches({**options, CUDA_GRAPHS: False})
     arguments = {"config_patches": patches, "ignore_shape_env": not point}

@@ -1,7 +1,7 @@
 """From a Dynamo graph to its ATen operators, forward and backward, before any decomposition."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -11,6 +11,8 @@ from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
+from torch._inductor import config as inductor_config
+from torch._inductor.fx_passes.pre_grad import sink_cat_after_pointwise
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule
 
@@ -18,6 +20,8 @@ from tunesmith.compiler import upsampling
 from tunesmith.compiler.dynamic import DynamicSizes
 from tunesmith.compiler.fakes import Symbols
 from tunesmith.graph.symbolic import Symbolic, symbolic
+
+STATIC_INPUT = "_dynamo_static_input_type"
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Trace:
     inputs: Sequence[Any]
     places: dict[torch.fx.Node, int]  # in `inputs`, for each placeholder with a real value there
     sizes: tuple[Symbolic, ...]
+    parameters: Collection[torch.fx.Node] = ()  # placeholders whose tensors outlive a step
 
 
 class _Traced(Exception):
@@ -62,6 +67,8 @@ def trace(module: GraphModule, inputs: Sequence[Any], sizes: DynamicSizes) -> Tr
     def stop(*args: Any, num_fwd_outputs: int | None = None, **_: Any) -> NoReturn:
         raise _Traced(args[0], num_fwd_outputs)
 
+    if inductor_config.pattern_matcher:
+        sink_cat_after_pointwise(module)  # Inductor does so before it traces
     symbols = Symbols(sizes.hints)
     fakes = sizes.fakes(symbols)
     dropout = torch.ops.aten.native_dropout.default
@@ -82,13 +89,18 @@ def trace(module: GraphModule, inputs: Sequence[Any], sizes: DynamicSizes) -> Tr
             traced, forward_outputs = stopped.args
         else:
             raise RuntimeError("AOTAutograd finished without compiling")
-    places = {
+    arguments = {
         node: source.idx
         for node in traced.graph.find_nodes(op="placeholder")
         if isinstance(source := node.meta.get("desc"), PlainAOTInput)
-        and isinstance(inputs[source.idx], torch.Tensor)
-        and not is_fake(inputs[source.idx])  # as DDP's pieces of a graph are
     }
-    return Trace(
-        traced, forward_outputs, inputs, places, tuple(map(symbolic, sizes.hints, symbols.names))
-    )
+    places = {
+        node: place
+        for node, place in arguments.items()
+        if isinstance(inputs[place], torch.Tensor)
+        and not is_fake(inputs[place])  # as DDP's pieces of a graph are
+    }
+    marks = [node.meta.get("tensor_dict", {}) for node in module.graph.find_nodes(op="placeholder")]
+    parameters = {node for node, place in arguments.items() if marks[place].get(STATIC_INPUT)}
+    named = tuple(map(symbolic, sizes.hints, symbols.names))
+    return Trace(traced, forward_outputs, inputs, places, named, parameters)

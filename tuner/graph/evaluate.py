@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from tunesmith.graph import operators
+from tunesmith.graph import dense_attention, operators
+from tunesmith.graph.flex import FlexCall
 from tunesmith.graph.ir import GETITEM, Graph, map_refs
 
 Values = dict[int, Any]
@@ -19,6 +20,8 @@ def call(graph: Graph, index: int, args: list[Any], kwargs: dict[str, Any]) -> A
     op = graph.nodes[index].op
     if op == GETITEM:
         return args[0][args[1]]
+    if op in operators.FLEX:
+        return dense_attention.attend(FlexCall.of(op, args))
     if op in _RESHAPES:
         return torch.ops.aten.reshape.default(*args, **kwargs)
     return operators.resolve(op)(*args, **kwargs)

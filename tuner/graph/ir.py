@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map
 
 from tunesmith.compiler.constraint import evaluate
 from tunesmith.digest import digest
+from tunesmith.graph.provenance import Provenance
 from tunesmith.graph.spec import TensorSpec, plain
 from tunesmith.graph.symbolic import Symbolic, symbolic
 
@@ -34,6 +35,11 @@ def map_refs(value: Any, function: Callable[[int], Any]) -> Any:
     if isinstance(value, dict):
         return {name: map_refs(item, function) for name, item in value.items()}
     return value
+
+
+def thawed(value: Any) -> Any:
+    """With plain lists and dicts, in place of tuples and of FX's immutable ones."""
+    return map_refs(value, Ref)
 
 
 def _map_symbolic(value: Any, function: Callable[[Symbolic], Any]) -> Any:
@@ -74,6 +80,7 @@ class Graph:
     gradients: tuple[tuple[int, int], ...] = ()  # (input, its gradient)
     runs_backward: bool = False  # a model can have gradients and never be asked for them
     sizes: tuple[Symbolic, ...] = ()  # its symbols, if it is dynamic
+    provenance: Provenance = field(default_factory=Provenance)
 
     @cached_property
     def inputs(self) -> list[int]:
@@ -185,6 +192,7 @@ class Graph:
         return Part(made, {place: origin for origin, place in moved.items()})
 
     def to_json(self) -> dict[str, Any]:
+        checkpoints = plain(dict(self.provenance.checkpoints))
         return {
             "nodes": [plain([n.op, n.result, n.args, n.kwargs]) for n in self.nodes],
             "outputs": self.outputs,
@@ -192,6 +200,7 @@ class Graph:
             "gradients": self.gradients,
             "runs_backward": self.runs_backward,
             **({"formulas": [*map(str, self.formulas)]} if self.sizes else {}),
+            **({"checkpoints": checkpoints} if checkpoints else {}),
         }
 
 

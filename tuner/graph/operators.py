@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 Operator = Any  # an OpOverload, which torch leaves untyped
 
 NAMESPACES = ("aten", "prims")
+FLEX_FORWARD, FLEX_BACKWARD = FLEX = ("flex_attention", "flex_attention_backward")
 # They fuse like pointwise operators, but lack the tag.
 _ELEMENTWISE = {
     "aten.lift_fresh_copy.default",
@@ -18,9 +20,30 @@ _ELEMENTWISE = {
 }
 
 
+class _FlexOperator:
+    """Answers for a higher-order operator, which has no schema, what an ATen one answers."""
+
+    namespace, tags, is_view = "higher_order", (), False
+
+    def __init__(self, name: str) -> None:
+        saved = "out logsumexp grad_out grad_logsumexp score_mod score_gradient"
+        names = (
+            f"query key value {saved if name == FLEX_BACKWARD else 'score_mod'} "
+            "block_mask scale kernel_options score_captures mask_captures"
+        )
+        arguments = [SimpleNamespace(name=each, default_value=()) for each in names.split()]
+        self._schema = SimpleNamespace(arguments=arguments, is_mutable=False)
+        self.overloadpacket = SimpleNamespace(__name__=name)
+
+    def __str__(self) -> str:
+        return str(self.overloadpacket.__name__)
+
+
 @functools.cache
 def resolve(name: str) -> Operator:
     """The operator called `name`, such as "aten.bmm.default". Raises LookupError otherwise."""
+    if name in FLEX:
+        return _FlexOperator(name)
     namespace, _, rest = name.partition(".")
     packet, _, overload = rest.partition(".")
     if namespace in NAMESPACES and not packet.startswith("__"):
@@ -59,7 +82,7 @@ def is_reduction(op: Operator) -> bool:
 
 def is_product(name: str) -> bool:
     """Does it multiply matrices, at the precision that the user allows those?"""
-    return "mm." in name or name == "aten._euclidean_dist.default"
+    return "mm." in name or name in ("aten._euclidean_dist.default", *FLEX)
 
 
 def is_attention(op: Operator) -> bool:

@@ -35,6 +35,10 @@ class Site:
     @property
     def key(self) -> str:
         """Dynamic sizes count at their present values. Raises TypeError if one has none."""
+        if self.op in operators.FLEX:
+            # One prefix routes both directions. A score_mod's gradient follows from it.
+            arguments = {**self.arguments, "score_gradient": None}
+            return f"{operators.FLEX_FORWARD}/{digest(plain(arguments))}"
         return f"{self.op}/{digest(plain(self.arguments))}"
 
     @property

@@ -1,13 +1,15 @@
 """One run of a graph, an operator at a time: what flows between its nodes, and what each costs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from tunesmith.graph import operators
+from tunesmith.graph.dense_attention import fused_equivalent
 from tunesmith.graph.evaluate import Values, call, evaluate
+from tunesmith.graph.flex import FlexCall
 from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph, Part
 from tunesmith.graph.regions import needed_samples
 from tunesmith.graph.samples import Remade, Sample, make_inputs, sample_of
@@ -59,7 +61,7 @@ def survey(
         except (RuntimeError, IndexError, ValueError) as error:
             failures[index] = f"it fails on remade values ({describe(error)})"
             return made_up(index)
-        seconds[index] = time_once(lambda: call(graph, index, args, kwargs), target.device)
+        seconds[index] = time_once(_to_time(graph, index, args, kwargs), target.device)
         if node.op != GETITEM and operators.is_uninitialised(operators.resolve(node.op)):
             result.zero_()
         if index in wanted:
@@ -70,3 +72,13 @@ def survey(
     with torch.no_grad():
         evaluate(graph, values, graph.live, step, keep=())
     return Survey(samples, seconds, failures)
+
+
+def _to_time(
+    graph: Graph, index: int, args: list[Any], kwargs: dict[str, Any]
+) -> Callable[[], object]:
+    if (op := graph.nodes[index].op) not in operators.FLEX:
+        return lambda: call(graph, index, args, kwargs)
+    equivalent = fused_equivalent(FlexCall.of(op, args))
+    equivalent()  # loads its kernels
+    return equivalent

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils import flop_counter
 
 from tunesmith.graph import operators
+from tunesmith.graph.flex import FlexCall
 from tunesmith.graph.ir import GETITEM, Graph
 from tunesmith.graph.site import Site
 from tunesmith.graph.spec import TensorSpec
@@ -20,6 +21,10 @@ def flops_of(graph: Graph, index: int) -> int:
     name = op.overloadpacket.__name__
     if name.startswith("_scaled_dot_product") and "query" in given:
         return _attention(given, backward=name.endswith("backward"))
+    if name in operators.FLEX:
+        # How much a block mask spares depends on its values, so only an unmasked call has a floor.
+        call = FlexCall(given)
+        return 0 if call.has_block_mask else _attention(given, backward=call.is_backward)
     if name == "convolution_backward":
         # torch's formula overlooks groups in the weight's gradient.
         x, weight, y = (list(given[tensor].size) for tensor in ("input", "weight", "grad_output"))

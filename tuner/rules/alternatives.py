@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tunesmith.codegen import flex
 from tunesmith.compiler.emitted import emitted_sites
 from tunesmith.compiler.lowering import replaces_aten_kernel
 from tunesmith.graph import operators
@@ -53,6 +54,8 @@ class _Alternatives:
 
     def space(self, site: Site, following: Collection[str], path: tuple[str, ...] = ()) -> Space:
         """`path` names the rules that this site lies within, none of which is offered again."""
+        if site.op in operators.FLEX:
+            return flex.space_of(site)
         op = operators.resolve(site.op)
         # Out of its fused kernel, an operator that only moves or maps elements cannot gain.
         computes = not operators.is_elementwise(op) and operators.reads_values(op)
