@@ -6,23 +6,36 @@ import pytest
 import torch
 
 import tunesmith
+from tunesmith.contract.suite import check_as_on_gpu
 from tunesmith.rules.registry import registered
 
 aten = torch.ops.aten
 BUILT_IN = {rule.name: rule.function for rule in registered().values()}
+# Their bodies call kernels that only a GPU has.
 ONLY_ON_GPU = {
-    "cudnn_fused",
-    *(
-        f"reroute_{back_end}_attention{direction}"
-        for back_end in ("flash", "efficient", "cudnn")
-        for direction in ("", "_backward")
-    ),
+    f"reroute_{back_end}_attention{direction}"
+    for back_end in ("flash", "efficient", "cudnn")
+    for direction in ("", "_backward")
 }
+
+
+def examples_for(name):
+    """For a rule that declines all that is as small as the suite's own cases."""
+    if name != "cpp_product":
+        return []
+    a, b = torch.randn(67, 515), torch.randn(515, 513)
+    return [(a, b), (b[0], a, b), (a[None], b[None])]
 
 
 @pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - ONLY_ON_GPU))
 def test_built_in(name):
-    assert tunesmith.check_rule(BUILT_IN[name]) >= 10
+    try:
+        checks = tunesmith.check_rule(BUILT_IN[name], *examples_for(name))
+    except tunesmith.TunesmithError as error:
+        if "declined every case" not in str(error):
+            raise
+        checks = check_as_on_gpu(BUILT_IN[name])
+    assert checks >= 10
 
 
 @pytest.mark.gpu

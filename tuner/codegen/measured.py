@@ -4,17 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from tunesmith.compiler import measuring
+from tunesmith.compiler import measured_kernels, measured_sizes, measuring
 from tunesmith.compiler.scope import Hook, setting
 from tunesmith.space.variant import Variant
 
 KEY_PREFIX = measuring.KEY_PREFIX
+_SPLITS = [2**power for power in range(3, 31)]  # Inductor halves and doubles, from 8 up
 
 
 @contextmanager
 def recording() -> Iterator[dict[str, Variant]]:
     """Collects the choices of the compiles inside, pinned ones too. A cached graph shows none."""
-    measuring.intercept_measurements()
+    _intercept()
     choices: dict[str, Variant] = {}
     with setting(measuring.noted, choices):
         yield choices
@@ -26,5 +27,12 @@ def hook_for(choices: Mapping[str, Variant]) -> Hook:
         types = {name: type(value) for name, value in variant.settings}
         if types != measuring.ANSWERS.get(variant.name) or variant.inner:
             raise ValueError(f"'{variant}' is not a choice that Inductor measures")
-    measuring.intercept_measurements()
+        if variant.name == measuring.SPLIT and variant.params["rows"] not in _SPLITS:
+            raise ValueError(f"'{variant}' is not a split that Inductor could have chosen")
+    _intercept()
     return partial(setting, measuring.pinned, dict(choices))
+
+
+def _intercept() -> None:
+    measured_sizes.intercept()
+    measured_kernels.intercept()

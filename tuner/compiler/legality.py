@@ -12,7 +12,9 @@ from tunesmith.compiler.kernels import largest_tile
 
 _MOST_WARPS = 32  # a block has at most 1024 threads
 _LEAST_DESCRIPTOR_BYTES = 16  # along the innermost dimension of a block
-_WARP_GROUP, _WARP_GROUP_ROWS = 4, 64  # what one of Hopper's wgmma instructions takes
+_LEAST_ASYNCHRONOUS_BYTES = 4  # for each thread; a smaller load does not run ahead
+# The least warps and tile for which Triton uses Hopper's wgmma instructions.
+_WARP_GROUP, _WARP_GROUP_ROWS, _WARP_GROUP_COLUMNS = 4, 64, 16
 
 
 @dataclass(frozen=True)
@@ -87,16 +89,16 @@ def _limits(dtype: torch.dtype, capability: int) -> tuple[int, ...]:
 
 def least_shared_memory(tile: Tile, loop: DotLoop, gpu: Gpu) -> int:
     """A lower bound, in bytes: the operands' buffers, without barriers or the epilogue's."""
-    a, b = (side * tile.k * loop.dtype.itemsize for side in (tile.m, tile.n))
     # wgmma reads its operands from shared memory. Otherwise one stage is held in registers.
     is_wgmma = (
         gpu.capability == H100.capability
         and loop.has_tensor_cores
-        and loop.dtype.itemsize == 2
         and tile.m >= _WARP_GROUP_ROWS
-        and tile.n >= 8
+        and tile.n >= _WARP_GROUP_COLUMNS
         and tile.warps >= _WARP_GROUP
     )
-    if not (loop.is_aligned and tile.stages > 1 and loop.depth > tile.k):
-        return a + b if is_wgmma else max(a, b)
-    return (a + b) * (tile.stages if is_wgmma else tile.stages - 1)
+    runs_ahead = loop.descriptor_axes or (loop.is_aligned and loop.depth > tile.k)
+    buffers = max(tile.stages - (not is_wgmma), 1) if runs_ahead else 1
+    least_copy = _LEAST_ASYNCHRONOUS_BYTES * 32 * tile.warps
+    operands = (side * tile.k * loop.dtype.itemsize for side in (tile.m, tile.n))
+    return sum(size * buffers if size >= least_copy else size for size in operands)

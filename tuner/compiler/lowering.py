@@ -16,7 +16,9 @@ from tunesmith.graph.operators import Operator
 from tunesmith.graph.site import key_of_call, operator_of
 
 # Their lowerings call the library too, so stock differs only where the table has a branch.
-_LIBRARY_CALLS = ("mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
+_TEMPLATED = ("mm", "bmm", "addmm", "baddbmm", "convolution")
+_LIBRARY_CALLS = (*_TEMPLATED, "convolution_backward")
+_TEMPLATE_OPTIONS = ("max_autotune", "max_autotune_gemm")  # under which stock may take a template
 _BRANCH_OPTIONS = ("coordinate_descent_tuning",)
 
 
@@ -34,6 +36,9 @@ def replaces_aten_kernel(
     calls_library = op.overloadpacket.__name__ in _LIBRARY_CALLS or op in lowering.fallbacks
     if not calls_library or str(op) in upsampling.OPERATORS:
         return may_replace_aten_kernel(op)
+    is_templated = op.overloadpacket.__name__ in _TEMPLATED and args[0].is_cuda
+    if is_templated and any(map(options.get, _TEMPLATE_OPTIONS)):
+        return True
     patches = {name: options[name] for name in _BRANCH_OPTIONS if name in options}
     with config.patch(patches), shared_fake_mode(), suppress(Exception):
         return as_decomposed(op, args, kwargs) is not NotImplemented

@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor import lowering
 
 from tunesmith.compiler import cpp_templates, triton_templates
+from tunesmith.compiler.own_kernels import own_operator
 from tunesmith.space.variant import Value
 
 aten = torch.ops.aten
-_library = torch.library.Library("tunesmith_templates", "FRAGMENT")
 
 
 def _define(name: str, arguments: str, eager: Callable[..., Tensor], lower: Any) -> Any:
@@ -26,13 +25,7 @@ def _define(name: str, arguments: str, eager: Callable[..., Tensor], lower: Any)
         return lower(*args[:-1], json.loads(args[-1]))
 
     schema = f"{name}(Tensor a, Tensor b, Tensor? bias, {arguments}str settings) -> Tensor"
-    _library.define(schema, tags=[torch.Tag.flexible_layout])
-    _library.impl(name, compute, "CompositeExplicitAutograd")
-    op = getattr(torch.ops.tunesmith_templates, name).default
-    torch.library.register_fake(op, compute, lib=_library)
-    lowering.register_lowering(op, type_promotion_kind=None)(lowered)
-    lowering.add_needs_realized_inputs(op)
-    return op
+    return own_operator(schema, compute, lowered)
 
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:

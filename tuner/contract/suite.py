@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tunesmith.compiler.fakes import shared_fake_mode
 from tunesmith.compiler.lowering import as_decomposed
 from tunesmith.compiler.opinfo import Call
 from tunesmith.compiler.primitives import conformed, results_of
@@ -41,11 +42,29 @@ def check_rule(
     Each example is the arguments for one call of its operator, to add to the suite's own.
     Raises TunesmithError at the first wrong result, or if the rule declines every case.
     """
+    return _check_all(function, examples, device, seed, None)
+
+
+def check_as_on_gpu(function: Callable[..., Any], *examples: Sequence[Any]) -> int:
+    """Check a rule for GPUs on a CPU, wherever it would accept the same call on a GPU.
+
+    This covers its tensor algebra, and none of the kernels that it would have on a GPU.
+    """
+    return _check_all(function, examples, "cpu", 0, "cuda")
+
+
+def _check_all(
+    function: Callable[..., Any],
+    examples: Sequence[Sequence[Any]],
+    device: str,
+    seed: int,
+    posing_as: str | None,
+) -> int:
     rules = [rule for rule in registered().values() if rule.function is function]
     if not rules:
         raise TunesmithError(f"{function!r} is not a rule. Decorate it with @tunesmith.rule.")
     with torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
-        checks = sum(sum(_checks(rule, examples, device, seed)) for rule in rules)
+        checks = sum(sum(_checks(rule, examples, device, seed, posing_as)) for rule in rules)
     if not checks:
         raise TunesmithError(
             f"The rule {rules[0].name} declined every case on {device}. Pass check_rule the "
@@ -55,7 +74,7 @@ def check_rule(
 
 
 def _checks(
-    rule: Rule, examples: Iterable[Sequence[Any]], device: str, seed: int
+    rule: Rule, examples: Iterable[Sequence[Any]], device: str, seed: int, posing_as: str | None
 ) -> Iterator[bool]:
     own = [Case(operators.resolve(rule.op), example) for example in examples]
     cases = [*_recorded(rule.op, device), *((case, case.calls(rule.op)) for case in own)]
@@ -63,7 +82,7 @@ def _checks(
     chance = random.Random(seed)
     accepted = []
     for case, calls in cases:
-        checked = [_check(rule, call, None, chance) for call in calls]
+        checked = [_check(rule, call, None, chance, posing_as) for call in calls]
         accepted += [case] * any(checked)
         yield from checked
     # A rule for half precision alone has accepted nothing yet.
@@ -71,7 +90,8 @@ def _checks(
     for turn in range(_VARIATIONS * (1 if accepted else 4) if pool else 0):
         case = relaid(retyped(chance.choice(pool), DTYPES[turn % len(DTYPES)]), chance)
         special = chance.choice([None, *special_cases(chance.getrandbits(32))])
-        yield from (_check(rule, call, special, chance) for call in case.calls(rule.op, special))
+        for call in case.calls(rule.op, special):
+            yield _check(rule, call, special, chance, posing_as)
 
 
 @functools.lru_cache(maxsize=8)
@@ -80,9 +100,15 @@ def _recorded(op: str, device: str) -> list[tuple[Case, list[Call]]]:
     return [(case, case.calls(op)) for case in cases_for(op, device)]
 
 
-def _check(rule: Rule, call: Call, special: SpecialCase | None, chance: random.Random) -> bool:
+def _check(
+    rule: Rule,
+    call: Call,
+    special: SpecialCase | None,
+    chance: random.Random,
+    posing_as: str | None,
+) -> bool:
     """Check one of its variants. False if it declines."""
-    variants = list(rule.branch(*call))
+    variants = list(rule.branch(*(_moved(call, posing_as) if posing_as else call)))
     if not variants:
         return False
     variant = chance.choice(variants)
@@ -99,6 +125,13 @@ def _check(rule: Rule, call: Call, special: SpecialCase | None, chance: random.R
     if isinstance(objection, str):
         raise _failure(rule, variant, call, special, objection)
     return objection is None
+
+
+def _moved(call: Call, device: str) -> Any:
+    with shared_fake_mode():
+        return map_tensors(
+            call, lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=device)
+        )
 
 
 def _objection(
