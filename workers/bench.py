@@ -56,19 +56,25 @@ class Bench:
         race.screen(0, 1)
         return self._measured(key, race)
 
-    def duel(self, key: str, incumbent: str) -> Outcome:
+    def duel(self, key: str, incumbent: str, *, must_beat_stock: bool = True) -> Outcome:
         """Is `key` right, and faster than the incumbent and a right baseline?"""
         if rejection := self._check(key):
             return rejection
         lanes = [key, *dict.fromkeys([incumbent, self._stock])]
-        rivals = [1] if self._judge.stock_fault else range(1, len(lanes))
+        rivals = range(1, len(lanes)) if must_beat_stock and not self._judge.stock_fault else [1]
         race = self._race(lanes)
-        won = race.beats(0, rivals, LEAST_GAIN[self._problem.device])
+        least_gain = LEAST_GAIN[self._problem.device]
+        won = race.beats(0, rivals, least_gain)
         may_be_used = won or self._judge.stock_fault or race.median(0) < race.median(-1)
         if may_be_used and (rejection := self._check_special(key)):
             return rejection
         # Once more, now that it has run many times: a race shows only now and then.
-        return self._check(key) or replace(self._measured(key, race), beats_incumbent=won)
+        return self._check(key) or replace(
+            self._measured(key, race),
+            beats_incumbent=won,
+            loses_to_incumbent=not won and race.beats(1, [0], least_gain),
+            saving=race.median(1) - race.median(0),
+        )
 
     def _inputs_for_check(self, case: SpecialCase | None = None) -> list[Tensor]:
         inputs = self._problem.inputs(_CHECK_SEED)

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,10 +30,10 @@ class Limits:
 
 @asynccontextmanager
 async def contest(
-    pool: Pool, problem: Problem, limits: Limits | None = None
+    pool: Pool, problem: Problem, limits: Limits | None = None, *, beside: "Contest | None" = None
 ) -> AsyncIterator["Contest"]:
-    """Waits for a seat on a device. Call `open` before any trial."""
-    async with pool.seat() as worker:
+    """Waits for a seat on a device, unless it shares one. Call `open` before any trial."""
+    async with nullcontext(beside._worker) if beside else pool.seat() as worker:
         seated = Contest(pool, worker, problem, limits or Limits())
         yield seated
         await seated.close()
@@ -53,18 +53,28 @@ class Contest:
         self._setup_seconds = 0.0
 
     async def open(self, ahead: Sequence[Candidate] = ()) -> None:
-        """Raises TrialError if the baseline cannot be built, run or checked.
+        """Raises TrialError if the baseline cannot be built, run or checked."""
+        stock = self._problem.baseline
+        others = [candidate for candidate in ahead if candidate.key != stock.key]
+        await asyncio.gather(self._build(stock, UNSCALED_LIMIT), self.build(others))
+        self.baseline = await self._on_device([], UNSCALED_LIMIT, Bench.baseline)
 
-        `ahead` are built beside it, so they should be known not to hang.
-        """
+    async def build(self, candidates: Sequence[Candidate]) -> None:
+        """Side by side, ahead of their trials. They should be known not to hang."""
 
         async def try_build(candidate: Candidate) -> None:
             with suppress(TrialError):  # its trial will meet the error again, and report it
                 await self._build(candidate, UNSCALED_LIMIT)
 
-        stock = self._build(self._problem.baseline, UNSCALED_LIMIT)
-        await asyncio.gather(stock, *map(try_build, ahead))
-        self.baseline = await self._on_device([], UNSCALED_LIMIT, Bench.baseline)
+        await asyncio.gather(*map(try_build, {each.key: each for each in candidates}.values()))
+
+    async def examine(self, candidate: Candidate, function: Callable[..., Any]) -> Any:
+        """`function(problem, candidate, artifact)` on the device. Raises TrialError."""
+        worker, limit = self._worker, self._build_limit
+        await self._build(candidate, limit)
+        arguments = self._problem, candidate, self._built[candidate.key][0]
+        async with self._pool.turn(worker):
+            return await retrying(worker, lambda: worker.call(limit, function, *arguments))
 
     async def close(self) -> None:
         async with self._pool.turn(self._worker):
@@ -76,9 +86,12 @@ class Contest:
         """Check it, on `special` values too, and time it briefly beside the baseline."""
         return await self._trial([candidate], 10, partial(Bench.screen, special=special))
 
-    async def duel(self, challenger: Candidate, incumbent: Candidate) -> Outcome:
+    async def duel(
+        self, challenger: Candidate, incumbent: Candidate, *, must_beat_stock: bool = True
+    ) -> Outcome:
         """Check it, and time it beside the incumbent and the baseline until told apart or tied."""
-        return await self._trial([challenger, incumbent], 100, Bench.duel)
+        method = partial(Bench.duel, must_beat_stock=must_beat_stock)
+        return await self._trial([challenger, incumbent], 100, method)
 
     @property
     def _build_limit(self) -> float:

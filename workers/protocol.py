@@ -110,6 +110,9 @@ class Outcome:
     baseline_seconds: float | None = None
     spread: float | None = None  # interquartile range over the median
     build_seconds: float | None = None
-    beats_incumbent: bool = False  # only a duel says so
     peak_bytes: int | None = None
     baseline_peak_bytes: int | None = None
+    # Only a duel says these.
+    beats_incumbent: bool = False
+    loses_to_incumbent: bool = False
+    saving: float = 0.0  # seconds, against the incumbent

@@ -51,7 +51,7 @@ class Race:
         for rounds in _LOOKS:
             self.run_to(rounds)
             wins = min(
-                sum(ratio < 1 - least_gain for ratio in self.ratios(lane, rival))
+                sum(ratio < 1 - least_gain for ratio in self.ratios(lane, rival)[:rounds])
                 for rival in rivals
             )
             if _beyond_chance(wins, rounds):

@@ -11,7 +11,7 @@ def test_harvested_kernels_run_alone_and_their_pins_reach_the_users_compile(tmp_
     script = """
         import sys, torch, tunesmith
         from tests.support import capture, generated_code, publish, whole_problem
-        from tunesmith.codegen.harvest import harvest
+        from tunesmith.codegen.harvest import Marked, harvest
         from tunesmith.codegen.launch import launch_branch
         from tunesmith.codegen.problem import KernelCandidate
         from tunesmith.lookup.plan import Plan
@@ -25,9 +25,9 @@ def test_harvested_kernels_run_alone_and_their_pins_reach_the_users_compile(tmp_
         captured = capture(model, *inputs, options=options)
         problem = whole_problem(captured)
         choices = {}
-        for kernel in harvest(problem, problem.baseline):
+        for kernel in harvest(problem, Marked.of(problem.baseline)):
             call = kernel.problem.call
-            *_, launch = launch_branch(call.source, kernel.stock_launch)
+            *_, launch = launch_branch(call.source, kernel.launch)
             candidate = KernelCandidate(call, launch)
             bench = Bench(kernel.problem, kernel.problem.baseline.build())
             bench.load([(candidate, candidate.build())])

@@ -7,7 +7,7 @@ import torch
 
 import tunesmith
 from tests.support import capture, generated_code, publish, whole_problem
-from tunesmith.codegen.harvest import harvest
+from tunesmith.codegen.harvest import Marked, harvest
 from tunesmith.codegen.launch import launch_branch
 from tunesmith.codegen.problem import KernelCandidate
 from tunesmith.lookup.plan import Plan
@@ -58,7 +58,7 @@ def test_harvested_kernels_run_alone_and_their_pins_reach_the_users_compile(db):
     captured = capture(model, x)
     problem = whole_problem(captured)
     choices = {}
-    for kernel in harvest(problem, problem.baseline):
+    for kernel in harvest(problem, Marked.of(problem.baseline)):
         call = kernel.problem.call
         choices[call.source.key] = next(iter(launch_branch(call.source)))
         candidate = KernelCandidate(call, choices[call.source.key])

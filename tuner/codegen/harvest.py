@@ -1,17 +1,21 @@
-"""Running a graph once to find its kernels, their real arguments, and stock's launches."""
+"""Running a graph once to find its kernels, their real arguments, and their present launches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
+from tunesmith.codegen import measured
 from tunesmith.codegen.problem import KernelCall, KernelProblem
-from tunesmith.codegen.source import MARK, KernelSource
+from tunesmith.codegen.source import KernelSource
 from tunesmith.compiler import kernels, replay
+from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.samples import Remade, sample_of
 from tunesmith.graph.spec import TensorSpec
+from tunesmith.space.variant import Variant
 from tunesmith.workers.timers import time_once
 
 
@@ -19,43 +23,63 @@ from tunesmith.workers.timers import time_once
 class HarvestedKernel:
     name: str
     problem: KernelProblem
-    stock_launch: dict[str, int]
+    launch: dict[str, int]  # the plan's, or the one that stock settled on
     launches: int = 0
     seconds: float = 0.0  # over all launches, with their overhead: enough to rank kernels
 
 
-def harvest(problem: GraphProblem, candidate: GraphCandidate) -> list[HarvestedKernel]:
-    sources: dict[str, KernelSource] = {}
-    found: dict[str, HarvestedKernel] = {}
+@dataclass(frozen=True)
+class Marked(GraphCandidate):
+    """Its kernels carry their sources through torch's caches, so a builder can compile it."""
 
-    def mark(text: str) -> str:
-        if (source := KernelSource.if_tunable(text)) is None:
-            return text
-        sources[source.key] = source
-        return source.marked()
+    @classmethod
+    def of(cls, candidate: GraphCandidate) -> "Marked":
+        return cls(**vars(candidate))
+
+    @property
+    def key(self) -> str:
+        return f"{super().key}-marked"
+
+    @property
+    def rewrites(self) -> Rewrites:
+        plain = super().rewrites
+        return replace(plain, tag=self.key, edit_kernel=partial(_mark, plain.edit_kernel))
+
+
+def _mark(edit: kernels.SourceEditor | None, text: str) -> str:
+    source, edited = KernelSource.if_tunable(text), edit(text) if edit else text
+    return source.marking(edited) if source else edited
+
+
+def harvest(problem: GraphProblem, marked: Marked, artifact: bytes = b"") -> list[HarvestedKernel]:
+    found: dict[str, HarvestedKernel] = {}
 
     def watch(kernel: Any, args: Sequence[Any], launch: Callable[[], Any]) -> None:
         metadata = kernels.metadata_of(kernel)
-        key = metadata.get(MARK)
-        if key in sources and key not in found:
-            found[key] = HarvestedKernel(
-                metadata["kernel_name"],
-                _problem(sources[key], args, problem),
-                kernels.launch_of(kernel),
-            )
+        source = KernelSource.from_mark(metadata)
+        if source and source.key not in found:
+            alone = _problem(source, args, problem)
+            settled = kernels.launch_of(kernel)
+            found[source.key] = HarvestedKernel(metadata["kernel_name"], alone, settled)
         seconds = time_once(launch, problem.device)
-        if key in found:
-            found[key].launches += 1
-            found[key].seconds += seconds
+        if source:
+            found[source.key].launches += 1
+            found[source.key].seconds += seconds
 
     problem.activate()
-    with replay.bypassing_caches():
-        rewrites = replace(candidate.rewrites, edit_kernel=mark)
-        program = replay.compile_graph(problem.graph, problem.options, rewrites)
+    program = marked.load(artifact).timed
     program(problem.inputs(0, timed=True))  # stock settles on its launches
     with kernels.watching_launches(watch):
         program(problem.inputs(0, timed=True))
     return list(found.values())
+
+
+def harvest_afresh(
+    problem: GraphProblem, candidate: GraphCandidate
+) -> tuple[list[HarvestedKernel], dict[str, Variant]]:
+    """With the choices that stock benchmarks as it compiles, which a cached graph would hide."""
+    with replay.bypassing_caches(), measured.recording() as choices:
+        return harvest(problem, Marked.of(candidate)), choices
 
 
 def _problem(source: KernelSource, args: Sequence[Any], graph: GraphProblem) -> KernelProblem:

@@ -15,6 +15,8 @@ from tunesmith.target import Target
 from tunesmith.workers.memory import poison
 from tunesmith.workers.protocol import Programs, SpecialCase, Timing
 
+_WORKSPACE = "ws_ptr"
+
 
 @dataclass(frozen=True)
 class KernelCall:
@@ -28,7 +30,12 @@ class KernelCall:
         return {name: value for name, value in named if isinstance(value, TensorSpec)}
 
     def overwrites(self, name: str) -> bool:
-        return name.startswith("out_ptr") and name not in self.source.metadata["mutated_arg_names"]
+        is_new = name not in self.source.metadata["mutated_arg_names"]
+        return self.writes(name) and (name == _WORKSPACE or (is_new and name.startswith("out")))
+
+    def writes(self, name: str) -> bool:
+        """A mix-order reduction leaves its partial sums in the workspace. Other uses are scratch."""
+        return "out_ptr" in name or (name == _WORKSPACE and "RSPLIT_SIZE" in self.source.metadata)
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class KernelCandidate:
 
     def load(self, artifact: bytes) -> Programs:
         launch = kernels.load(self._text, self.call.target.device)
-        written = ["out_ptr" in name for name in self.call.tensors]
+        written = [*map(self.call.writes, self.call.tensors)]
 
         def program(inputs: Sequence[Tensor]) -> list[Tensor]:
             given = iter(inputs)

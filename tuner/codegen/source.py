@@ -1,6 +1,7 @@
 """A generated kernel's source: what identifies it, and how a launch is pinned in it."""
 
 import ast
+import base64
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,14 +13,27 @@ from tunesmith.digest import digest
 from tunesmith.space.variant import Value
 
 KEY_PREFIX = "kernel/"
-MARK = "tunesmith_key"
-_HEURISTICS = ("pointwise", "reduction", "persistent_reduction")
-_PLAIN_GRIDS = ("Grid1D", "Grid2D", "Grid2DWithYZOverflow", "Grid3D")
-# Kernels whose blocks are tied to a workspace, a descriptor or a dot, and so are not free.
+_MARK = "tunesmith_source"
+_HEURISTICS = (
+    "pointwise",
+    "reduction",
+    "persistent_reduction",
+    "cooperative_reduction",
+    "split_scan",
+)
+_GRIDS = (
+    "Grid1D",
+    "Grid2D",
+    "Grid2DWithYZOverflow",
+    "Grid3D",
+    "CooperativeReductionGrid",
+    "MixOrderReductionGrid",
+    "SplitScanGrid",
+)
+# Kernels whose blocks are tied to each other, to code on the host or to a dot, and so are not free.
 _TIED = (
-    "RSPLIT_SIZE",
-    "tma_min_block_sizes",
-    "uses_tma",
+    "persistent_reduction",
+    "host_tma_descriptor_args",
     "native_matmul",
     "strict_reduction_rblock",
 )
@@ -31,13 +45,17 @@ class KernelSource:
 
     @classmethod
     def if_tunable(cls, text: str) -> "KernelSource | None":
-        """None unless it is a plain pointwise or reduction kernel."""
+        """None unless it is one pointwise, reduction or scan kernel."""
         source = cls(textwrap.dedent(text))
         if not any(f"@triton_heuristics.{name}(" in text for name in _HEURISTICS):
             return None
         settings = source.metadata | source._entries("triton_meta")
         is_free = not any(settings.get(name) for name in _TIED)
-        return source if is_free and settings.get("grid_type") in _PLAIN_GRIDS else None
+        return source if is_free and settings.get("grid_type") in _GRIDS else None
+
+    @classmethod
+    def from_mark(cls, metadata: Mapping[str, Any]) -> "KernelSource | None":
+        return cls(base64.b64decode(metadata[_MARK]).decode()) if _MARK in metadata else None
 
     @cached_property
     def key(self) -> str:
@@ -51,8 +69,28 @@ class KernelSource:
             for name, value in self._nodes("triton_meta").items()
             if name != "device"
         }
-        grid = self.metadata.get("grid_type")
-        return KEY_PREFIX + digest(functions, specialisation, self.size_hints, grid)
+        grid = [
+            self.metadata[name] for name in ("grid_type", "RSPLIT_SIZE") if name in self.metadata
+        ]
+        return KEY_PREFIX + digest(functions, specialisation, self.size_hints, *grid)
+
+    @property
+    def shape_key(self) -> str:
+        """Tells the kernels of one structure apart, and holds where their arguments differ."""
+        blocks = [name for name in self.parameters if name.isupper()]
+        return KEY_PREFIX + digest(blocks, self.size_hints)
+
+    @property
+    def is_split_scan(self) -> bool:
+        return self.metadata.get("grid_type") == "SplitScanGrid"
+
+    @property
+    def processors(self) -> int:
+        """Of the device that it was generated for."""
+        device = self._nodes("triton_meta")["device"]
+        assert isinstance(device, ast.Call)
+        (count,) = (each.value for each in device.keywords if each.arg == "multi_processor_count")
+        return int(ast.literal_eval(count))
 
     @property
     def parameters(self) -> list[str]:
@@ -81,12 +119,15 @@ class KernelSource:
             f"inductor_meta={self._metadata_with(coordinate_descent_tuning=False)})"
         )
 
-    def marked(self) -> str:
-        """As it was, but carrying its key to where it is launched."""
-        keywords = {name: ast.unparse(value) for name, value in self._keywords.items()}
-        keywords["inductor_meta"] = self._metadata_with(**{MARK: self.key})
+    def marking(self, edited: str) -> str:
+        """An edited form of it, which carries this text to where it is launched."""
+        # Encoded, since Inductor fills in blanks anywhere in a source, and then quotes it.
+        mark = {_MARK: base64.b64encode(self.text.encode()).decode()}
+        source = KernelSource(textwrap.dedent(edited))
+        keywords = {name: ast.unparse(value) for name, value in source._keywords.items()}
+        keywords["inductor_meta"] = source._metadata_with(**mark)
         listed = ", ".join(f"{name}={value}" for name, value in keywords.items())
-        return self._decorated(f"{ast.unparse(self._decorator.func)}({listed})")
+        return source._decorated(f"{ast.unparse(source._decorator.func)}({listed})")
 
     def _metadata_with(self, **more: object) -> str:
         entries = {name: ast.unparse(node) for name, node in self._nodes("inductor_meta").items()}

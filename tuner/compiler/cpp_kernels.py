@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
-from tunesmith.compiler.scope import setting
+from tunesmith.compiler.scope import setting, wrap
 
 _enders: ContextVar[Collection[str]] = ContextVar("kernel_enders", default=())
 
@@ -25,14 +25,12 @@ def ending_kernels_after(ops: Collection[str]) -> AbstractContextManager[None]:
 def _wrap_code_generator() -> None:
     from torch._inductor.codegen.cpp import CppScheduling
 
-    generate: Any = CppScheduling.codegen_node
-
-    def codegen_node(self: Any, node: Any, *args: Any, **kwargs: Any) -> None:
-        generate(self, node, *args, **kwargs)
+    def codegen_node(stock: Any, scheduling: Any, node: Any) -> None:
+        stock(scheduling, node)
         if enders := _enders.get():
             origins = (origin for loop in node.get_nodes() for origin in loop.node.origins)
             # By name: before torch 2.16, each node holds its own copy of the operator.
             if any(str(origin.meta.get("original_aten")) in enders for origin in origins):
-                self._set_flush_status(True)
+                scheduling._set_flush_status(True)
 
-    CppScheduling.codegen_node = codegen_node  # type: ignore[method-assign]
+    wrap(CppScheduling, "codegen_node", codegen_node)

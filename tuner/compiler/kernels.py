@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 
-from tunesmith.compiler.scope import setting
+from tunesmith.compiler.scope import setting, wrap
 
 SourceEditor = Callable[[str], str]
 NAME = "unnamed_kernel"  # of the function in every source that an editor sees
@@ -29,16 +29,14 @@ def _wrap_code_generator() -> None:
     from torch._inductor.codegen.triton import TritonScheduling
     from torch._inductor.utils import Placeholder
 
-    define: Any = TritonScheduling.define_kernel
-
-    def define_kernel(self: Any, src_code: str, *args: Any, **kwargs: Any) -> Any:
+    def define_kernel(stock: Any, scheduling: Any, source: str, *args: Any, **kwargs: Any) -> Any:
         if editor := _editor.get():
             # The blank for the kernel's name is not valid Python.
             blank, name = f"def {Placeholder.KERNEL_NAME!s}(", f"def {NAME}("
-            src_code = editor(src_code.replace(blank, name)).replace(name, blank)
-        return define(self, src_code, *args, **kwargs)
+            source = editor(source.replace(blank, name)).replace(name, blank)
+        return stock(scheduling, source, *args, **kwargs)
 
-    TritonScheduling.define_kernel = define_kernel  # type: ignore[method-assign]
+    wrap(TritonScheduling, "define_kernel", define_kernel)
 
 
 def _standalone(source: str) -> str:
@@ -52,6 +50,13 @@ def largest_block(prefix: str) -> int | None:
     from torch._inductor.runtime.hints import TRITON_MAX_BLOCK
 
     return TRITON_MAX_BLOCK.get(prefix.upper())
+
+
+def most_cooperating() -> int:
+    """Programs on one row of a cooperative reduction, for which its workspace is sized."""
+    from torch._inductor.runtime.hints import TRITON_MAX_RSPLIT
+
+    return TRITON_MAX_RSPLIT
 
 
 def largest_tile() -> int:

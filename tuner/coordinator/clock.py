@@ -1,4 +1,4 @@
-"""When the search must give way to confirmation."""
+"""Sharing the budget between layers, and within each between search and confirmation."""
 
 import math
 import time
@@ -9,14 +9,15 @@ _SEARCH_SHARE = 0.65  # of a layer's time; whole graphs compile slowly, and noth
 class Clock:
     def __init__(self, budget: float) -> None:
         self._budget = budget
-        self._end = self._search_end = math.inf
+        self._end = self._layer_end = self._search_end = math.inf
         self.interrupted = False
 
-    def begin_layer(self, layers_left: int) -> None:
-        """The first call starts the budget. A layer may use what those before it left."""
+    def begin_layer(self, share: float) -> None:
+        """It gets this share of what is left. The first call starts the budget."""
         now = time.monotonic()
         self._end = min(self._end, now + self._budget)
-        self._search_end = now + _SEARCH_SHARE * self.seconds_left / layers_left
+        self._layer_end = now + share * self.seconds_left
+        self._search_end = now + _SEARCH_SHARE * share * self.seconds_left
 
     @property
     def seconds_left(self) -> float:
@@ -25,3 +26,8 @@ class Clock:
     @property
     def may_search(self) -> bool:
         return not self.interrupted and time.monotonic() < self._search_end
+
+    @property
+    def may_confirm(self) -> bool:
+        """Whether there is time for more than one try of all that was found."""
+        return not self.interrupted and time.monotonic() < self._layer_end

@@ -1,6 +1,11 @@
-"""Admitting decisions to a graph's plan: only what is right and wins in the whole graph."""
+"""Admitting decisions to a graph's plan: only what is right and wins in the whole graph.
+
+There a decision meets what its own trials did not: a cache that its neighbours have warmed, other
+fusions, launch overhead, and the memory that the rest holds.
+"""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -11,7 +16,7 @@ from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.site import operator_of
 from tunesmith.lookup.plan import Plan
 from tunesmith.space.variant import Variant
-from tunesmith.storage.records import TaskRecord, TrialRecord
+from tunesmith.storage.records import TaskRecord
 from tunesmith.workers.contest import Contest, contest
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Outcome
@@ -19,6 +24,7 @@ from tunesmith.workers.race import LEAST_GAIN
 
 _MOST_TRIED_SINGLY = 8  # each try compiles the whole graph
 _TIED = "the whole graph was no faster with it"
+_HURTS = "the whole graph was faster without it"
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,8 @@ Group = list[Proposal]
 
 
 async def confirm(subject: Subject, proposals: list[Proposal], services: Services) -> None:
-    """Add the proposals to the subject's plan, a group at a time, and say why others stay out."""
-    if not proposals or subject.problem is None:
+    """Add the subject's pins and what wins of the proposals to its plan. Say why others stay out."""
+    if not (proposals or subject.new_pins) or subject.problem is None:
         return
     async with contest(services.pool, subject.problem) as seated:
         confirmation = _Confirmation(subject, subject.problem, seated, services)
@@ -54,34 +60,103 @@ class _Confirmation:
         self._problem = problem
         self._seated = seated
         self._services = services
+        self._clock = services.clock
+        self._noise = 0.0  # seconds
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
         captured = subject.captured
         task = TaskRecord(captured.key, "graph", captured.name, problem.graph.to_json())
         self._task_id = services.journal.add_task(captured.target, task)
 
     async def run(self, proposals: list[Proposal]) -> None:
-        clock, subject = self._services.clock, self._subject
-        groups = _grouped(proposals) if clock.seconds_left else [proposals]
-        spare_builders = max(1, self._services.pool.builders - 1)
-        hoped = [[*chain(*groups[: count + 1])] for count in range(len(groups))][:spare_builders]
-        await self._seated.open([self._candidate(group) for group in hoped])
+        subject = self._subject
+        groups, pins = _grouped(proposals), subject.new_pins
+        # With cores to spare, what the second round may need is built beside the first.
+        hoped = [*([[]] if pins else []), proposals, *(_but(groups, group) for group in groups)]
+        spare = max(self._services.pool.builders - 1, 1 + bool(pins))
+        await self._seated.open([self._candidate(each, pins) for each in hoped[:spare]])
+        self._noise = LEAST_GAIN[self._problem.device] * self._seated.baseline.seconds
         if fault := self._seated.baseline.fault:
             subject.remark(f"stock is wrong: {fault}")
-        noise = LEAST_GAIN[self._problem.device] * self._seated.baseline.seconds
-        small: Group = []  # too small to show alone, so they get one try together
+        if pins:
+            await self._pin(pins)
+        if fault and (corrections := [p for p in proposals if p.corrects_stock]):
+            await self._one_by_one([corrections])
+            groups = _grouped([p for p in proposals if not p.corrects_stock])
+        await self._one_by_one(await self._together(groups))
+
+    async def _pin(self, pins: Mapping[str, Variant]) -> None:
+        """These change nothing but the compile, so they need not win. They must not lose."""
+        pinned = self._candidate([], pins)
+        outcome = await self._duel(pinned, self._candidate([]))
+        if outcome.status == "ok" and not outcome.loses_to_incumbent:
+            self._subject.plan = pinned.plan
+        elif outcome.status != "wrong" or not self._seated.baseline.fault:
+            why = outcome.reason or "the whole graph was slower"
+            self._subject.remark(f"stock's own choices are not pinned: {why}")
+
+    async def _together(self, groups: list[Group]) -> list[Group]:
+        """Try all at once, since some gains show only so, and then all but those that hurt.
+
+        Returns the groups that are left to be tried one by one.
+        """
+        everything = [*chain(*groups)]
+        if len(groups) < 2 or _saving(everything) < self._noise:
+            return groups
+        outcome = await self._duel(self._candidate(everything), self._candidate([]))
+        if outcome.status != "ok" or excess_memory(outcome):
+            return groups
+        as_promised = outcome.saving > _saving(everything) - self._noise
+        if as_promised or not self._clock.may_confirm:
+            return groups if await self._objection(everything) else []
+        faults = await self._faults(groups)
+        rest = [group for group, fault in zip(groups, faults, strict=True) if not fault]
+        objection = await self._objection([*chain(*rest)]) if rest else _TIED
+        if objection and outcome.beats_incumbent and not await self._objection(everything):
+            return []  # each could stand in for another
+        # What helps among the others may still hurt alone, and the other way round.
+        left = rest if objection else []
+        for group, fault in zip(groups, faults, strict=True):
+            if fault and len(group) > 1:
+                left += _halves(group)
+            elif fault and objection and len(groups) > 2:
+                left.append(group)
+            elif fault:
+                _drop(self._subject, group, fault)
+        return left
+
+    async def _faults(self, groups: list[Group]) -> list[str | None]:
+        """Leave each group out in turn. One that is too small to show gets the benefit of doubt."""
+        everything = self._candidate([*chain(*groups)])
+        without = [self._candidate(_but(groups, group)) for group in groups]
+        await self._seated.build(without)
+        faults: list[str | None] = []
+        for group, candidate in zip(groups, without, strict=True):
+            outcome = await self._duel(candidate, everything, must_beat_stock=False)
+            helps = outcome.status != "ok" or -outcome.saving > self._noise / 2
+            is_idle = not helps and _saving(group) > self._noise
+            faults.append(_HURTS if outcome.beats_incumbent else _TIED if is_idle else None)
+        return faults
+
+    async def _one_by_one(self, groups: list[Group]) -> None:
+        subject, small = self._subject, []  # those too small to show alone get one try together
         while groups:
             group = groups.pop(0)
-            if not clock.seconds_left:
+            if not self._clock.may_confirm:
                 group, groups, small = [*chain(group, *groups, small)], [], []
-            if _saving(group) < noise and not self._corrects(group):
+            if _saving(group) < self._noise and not self._corrects(group):
                 small += group
-            elif (reason := await self._objection(group)) and len(group) > 1 and clock.seconds_left:
-                groups[:0] = [group[: len(group) // 2], group[len(group) // 2 :]]
+            elif (
+                (reason := await self._objection(group))
+                and len(group) > 1
+                and self._clock.may_confirm
+            ):
+                groups[:0] = _halves(group)
             elif reason:
                 subject.unfinished |= len(group) > 1
                 _drop(subject, group, reason)
                 groups += filter(None, [self._fallbacks(group)])
         if small:
-            too_small = _saving(small) < noise
+            too_small = _saving(small) < self._noise
             _drop(subject, small, _TIED if too_small else await self._objection(small))
 
     def _fallbacks(self, group: Group) -> Group:
@@ -91,24 +166,35 @@ class _Confirmation:
             return []
         return [proposal.fallback or proposal for proposal in group]
 
-    def _candidate(self, group: Group) -> GraphCandidate:
+    def _candidate(self, group: Group, pins: Mapping[str, Variant] | None = None) -> GraphCandidate:
         added = {proposal.site_key: proposal.variant for proposal in group}
-        plan = Plan({**self._subject.plan.choices, **added})
+        plan = Plan({**self._subject.plan.choices, **(pins or {}), **added})
         return self._problem.candidate(plan, self._subject.rules)
 
     def _corrects(self, group: Group) -> bool:
         return bool(self._seated.baseline.fault) and any(p.corrects_stock for p in group)
 
+    async def _duel(
+        self, challenger: GraphCandidate, incumbent: GraphCandidate, *, must_beat_stock: bool = True
+    ) -> Outcome:
+        pair = challenger.key, incumbent.key
+        if pair not in self._outcomes:
+            outcome = await self._seated.duel(
+                challenger, incumbent, must_beat_stock=must_beat_stock
+            )
+            trial = trial_record("confirm", challenger.plan.to_json(), outcome)
+            self._services.record(self._task_id, trial)
+            self._outcomes[pair] = outcome
+        return self._outcomes[pair]
+
     async def _objection(self, group: Group) -> str | None:
         """Try the plan with this group added, and keep it if there is none."""
         subject, challenger = self._subject, self._candidate(group)
-        outcome = await self._seated.duel(challenger, self._candidate([]))
-        trial = trial_record("confirm", challenger.plan.to_json(), outcome)
-        self._services.record(self._task_id, trial)
+        outcome = await self._duel(challenger, self._candidate([]))
         if outcome.status != "ok":
             subject.unfinished |= outcome.status != "wrong"  # it built and ran alone
             return f"in the whole graph, {outcome.reason}"
-        if not self._corrects(group) and (reason := shortfall(outcome, trial)):
+        if not self._corrects(group) and (reason := shortfall(outcome)):
             return reason
         subject.plan = challenger.plan
         subject.record = replace(
@@ -117,10 +203,10 @@ class _Confirmation:
         return None
 
 
-def shortfall(outcome: Outcome, trial: TrialRecord) -> str | None:
+def shortfall(outcome: Outcome) -> str | None:
     if not outcome.beats_incumbent:
         return _TIED
-    if more := excess_memory(trial):
+    if more := excess_memory(outcome):
         return f"the whole graph needed {more:.0%} more memory with it"
     return None
 
@@ -134,13 +220,19 @@ def _saving(group: Group) -> float:
     return sum(proposal.saving for proposal in group)
 
 
+def _but(groups: list[Group], left_out: Group) -> Group:
+    return [proposal for group in groups if group is not left_out for proposal in group]
+
+
+def _halves(group: Group) -> list[Group]:
+    return [group[: len(group) // 2], group[len(group) // 2 :]]
+
+
 def _grouped(proposals: list[Proposal]) -> list[Group]:
-    """Singly if they are few, or else by rule and operator. Corrections go first, as one."""
+    """Singly if they are few, or else by rule and operator; the largest saving first."""
     singly = len(proposals) <= _MOST_TRIED_SINGLY
     groups: dict[object, Group] = defaultdict(list)
     for proposal in sorted(proposals, key=lambda proposal: -proposal.saving):
-        kind = (
-            proposal.site_key if singly else (operator_of(proposal.site_key), proposal.variant.name)
-        )
-        groups[proposal.corrects_stock or kind].append(proposal)
-    return sorted(groups.values(), key=lambda group: (not group[0].corrects_stock, -_saving(group)))
+        site = proposal.site_key
+        groups[site if singly else (operator_of(site), proposal.variant.name)].append(proposal)
+    return sorted(groups.values(), key=lambda group: -_saving(group))

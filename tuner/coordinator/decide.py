@@ -7,20 +7,24 @@ from dataclasses import replace
 
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.task import Task, excess_memory, trial_record
+from tunesmith.search.completing import CompletingSearch, OutOfTime
 from tunesmith.search.nested import NestedSearch, Screen
 from tunesmith.search.study import Search
-from tunesmith.space.variant import LAUNCH, STOCK, Variant
+from tunesmith.space.variant import LAUNCH, STOCK, STRUCTURE, Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import DecisionRecord, TrialRecord
 from tunesmith.workers.contest import Contest, contest
 from tunesmith.workers.errors import TrialError
+from tunesmith.workers.protocol import Candidate
 
 _FINALISTS = 3
 _NEAR_BEST = 1.15  # a screen is off by less than this nine times in ten
 
 
-async def decide(task: Task, services: Services) -> DecisionRecord | None:
+async def decide(
+    task: Task, services: Services, *, beside: Contest | None = None
+) -> DecisionRecord | None:
     """The task's decision, from an earlier run if it has one. None if time ran out first."""
     journal = services.journal
     task_id = journal.add_task(task.target, task.record)
@@ -29,7 +33,7 @@ async def decide(task: Task, services: Services) -> DecisionRecord | None:
     is_valid = incumbent or (earlier and earlier.variant == STOCK.to_json())
     if earlier and is_valid and earlier.searched == task.space.key:
         return earlier
-    async with contest(services.pool, task.problem) as seated:
+    async with contest(services.pool, task.problem, beside=beside) as seated:
         if not services.clock.may_search:
             return incumbent
         return journal.add_decision(await _Deciding(task, task_id, seated, services).run(incumbent))
@@ -47,7 +51,13 @@ class _Deciding:
         # What won on other devices and versions is likely to be good here.
         winners = _variants(queries.decisions_on_any_target(database, task.record.key), task)
         self._seeds = list(winners)
-        self._search = NestedSearch(history, self._screen, self._run_study)
+        self._search: NestedSearch | CompletingSearch
+        if task.stock != STOCK:
+            self._search = CompletingSearch(
+                history, task.stock, self._complete, self._screen, self._run_study
+            )
+        else:
+            self._search = NestedSearch(history, self._screen, self._run_study)
         self._is_first_round = True
         self._hungry = {variant for variant, trial in latest.items() if excess_memory(trial)}
 
@@ -97,6 +107,22 @@ class _Deciding:
                 _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 may_start = clock.may_search
 
+    async def _complete(self, point: Variant) -> Variant | None:
+        if self._task.complete is None:
+            return point
+        try:
+            completed = await self._task.complete(point, self._seated)
+        except TrialError as error:
+            failure = TrialRecord("screen", point.to_json(), error.status, error.reason)
+            self._services.record(self._task_id, failure)
+            return None
+        if completed is None:
+            raise OutOfTime
+        return completed
+
+    def _candidate(self, variant: Variant) -> Candidate:
+        return self._task.candidate(self._search.stock if variant == STOCK else variant)
+
     async def _screen(self, variant: Variant) -> float | None:
         special = any(part.name in self._task.distrusted for _, part in variant.parts())
         outcome = await self._seated.screen(self._task.candidate(variant), special=special)
@@ -114,13 +140,13 @@ class _Deciding:
             variant for variant, ratio in ranking if ratio < 1 and variant not in self._hungry
         ]
         for variant in frugal[:_FINALISTS]:
-            outcome = await self._seated.duel(*map(self._task.candidate, (variant, STOCK)))
+            outcome = await self._seated.duel(*map(self._candidate, (variant, STOCK)))
             self._services.record(self._task_id, trial_record("final", variant.to_json(), outcome))
             if outcome.status == "ok":
                 return
 
     async def _challenge(self, decision: DecisionRecord) -> DecisionRecord:
-        fault, candidate = self._seated.baseline.fault, self._task.candidate
+        fault, candidate = self._seated.baseline.fault, self._candidate
         best = None  # of the finalists that have passed their check
         places, wrong = _FINALISTS, set()
         for variant, ratio in self._search.ranking():
@@ -137,7 +163,11 @@ class _Deciding:
             outcome = await self._seated.duel(candidate(variant), candidate(incumbent))
             trial = trial_record("final", variant.to_json(), outcome)
             trial_id = self._services.record(self._task_id, trial)
-            if outcome.status == "wrong" and not variant.inner and variant.name != LAUNCH:
+            if (
+                outcome.status == "wrong"
+                and not variant.inner
+                and variant.name not in (LAUNCH, STRUCTURE)
+            ):
                 wrong.add(variant.name)
             if outcome.status != "ok" or (best and incumbent != STOCK and excess_memory(trial)):
                 continue
@@ -174,7 +204,7 @@ def _variants(records: Sequence[DecisionRecord | TrialRecord], task: Task) -> di
     found = {}
     for place, record in enumerate(records):
         with suppress(ValueError):
-            if (variant := Variant.from_json(record.variant)) in task.space:
+            if task.holds(variant := Variant.from_json(record.variant)):
                 found[variant] = place
     return found
 

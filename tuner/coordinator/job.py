@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.clock import Clock
-from tunesmith.coordinator.layers import layers_of
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.settings import Settings
 from tunesmith.coordinator.subject import Subject, untuned_subjects
@@ -43,23 +42,17 @@ def run_job(workload: Workload, settings: Settings, folder: Path) -> Result:
 def _run(
     subjects: list[Subject], journal: Journal, progress: Progress, settings: Settings, folder: Path
 ) -> Ending:
-    busy = [subject for subject in subjects if layers_of(subject)]
-    for subject in subjects:
-        if subject not in busy:
-            subject.publish(journal, last=True)
-    if not busy:
-        return "finished"
     clock = Clock(settings.budget)
     try:
         with progress.shown(clock), cluster(settings.ray, folder):
-            asyncio.run(_tune(busy, journal, clock, progress))
+            asyncio.run(_tune(subjects, journal, clock, progress))
     except (asyncio.CancelledError, KeyboardInterrupt):
         return "interrupted"
     except ExceptionGroup as group:
         raise _first(group) from None
     if clock.interrupted:
         return "interrupted"
-    return "unfinished" if any(subject.unfinished for subject in busy) else "finished"
+    return "unfinished" if any(subject.unfinished for subject in subjects) else "finished"
 
 
 async def _tune(

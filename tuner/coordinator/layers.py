@@ -1,132 +1,30 @@
-"""Making a graph's tasks, a layer at a time: each layer changes what the next one sees."""
+"""The layers of a graph's choices, outermost first: each changes what the next one sees."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 
-from tunesmith.codegen.harvest import HarvestedKernel, harvest
-from tunesmith.codegen.launch import launch_branch
-from tunesmith.codegen.problem import KernelCandidate
-from tunesmith.compiler.options import CUDA_GRAPHS, generates_triton
-from tunesmith.compiler.replay import Sizing
+from tunesmith.compiler.options import generates_triton
+from tunesmith.coordinator.decompositions import decomposition_layer
+from tunesmith.coordinator.launches import launch_layer
+from tunesmith.coordinator.services import Services
+from tunesmith.coordinator.structures import structure_layer
 from tunesmith.coordinator.subject import Subject
-from tunesmith.coordinator.task import Task, Use
-from tunesmith.digest import digest
-from tunesmith.graph.ir import Part
-from tunesmith.graph.problem import GraphCandidate, GraphProblem
-from tunesmith.graph.regions import needed_samples, neighbourhood, stand_in
-from tunesmith.graph.special import special_cases_for
-from tunesmith.graph.survey import Survey, survey
-from tunesmith.lookup.plan import Plan
-from tunesmith.report.result import MINOR
-from tunesmith.rules.registry import Rules
-from tunesmith.space.ranges import Sizes
-from tunesmith.space.space import Space
-from tunesmith.space.variant import LAUNCH, STOCK, Variant
-from tunesmith.storage.records import SiteRecord, TaskRecord
-from tunesmith.workers.errors import TrialError
-from tunesmith.workers.pool import Pool
-from tunesmith.workers.protocol import Timing
+from tunesmith.coordinator.task import Use
 
-Layer = Callable[[Pool, Subject], Awaitable[list[Use]]]
 
-_LEAST_SHARE = 0.003  # of a graph's time: even at no cost, it would not show above the noise
+@dataclass(frozen=True)
+class Layer:
+    find_uses: Callable[[Services, Subject], Awaitable[list[Use]]]
+    weight: int  # its claim on the budget; the largest gains have been in the outer layers
+
+
+DECOMPOSITION = Layer(decomposition_layer, 4)
+STRUCTURE = Layer(structure_layer, 2)
+LAUNCH = Layer(launch_layer, 1)
 
 
 def layers_of(subject: Subject) -> list[Layer]:
-    captured = subject.captured
-    if generates_triton(captured.target.device, captured.options):
-        return [decomposition_layer, launch_layer]
-    return [decomposition_layer] if subject.tunable else []
-
-
-async def decomposition_layer(pool: Pool, subject: Subject) -> list[Use]:
-    """A task for each site, with the neighbours of its first occurrence."""
-    captured, graph = subject.captured, subject.graph
-    whole = stand_in(graph)
-    regions = [neighbourhood(graph, tunable.nodes[0]) for tunable in subject.tunable]
-    wanted = {origin for part in (whole, *regions) for origin in needed_samples(part).values()}
-    seen: Survey = await pool.inspect(survey, graph, captured.samples, wanted, captured.target)
-    if seen.failures:
-        subject.set_graph(graph.with_opaque(seen.failures))
-        return await decomposition_layer(pool, subject)
-
-    if whole.graph.results:
-        timing: Timing = "device" if captured.options[CUDA_GRAPHS] else "wall"
-        subject.problem = _problem(subject, whole, seen, timing)
-    distrusted = frozenset(rule.name for rule in subject.rules.values() if not rule.is_built_in)
-    uses = []
-    for tunable, region in zip(subject.tunable, regions, strict=True):
-        site, alone = tunable.site, _problem(subject, region, seen, "device")
-        alone = replace(alone, special_cases=special_cases_for(region.graph))
-        key = digest(site.key, region.graph.key, captured.options)
-        task = Task(
-            TaskRecord(key, "site", site.label, {"site": site.key, **region.graph.to_json()}),
-            captured.target,
-            tunable.space,
-            alone,
-            partial(_site_candidate, alone, site.key, subject.rules),
-            distrusted,
-        )
-        seconds = sum(seen.seconds[index] for index in tunable.nodes)
-        uses.append(Use(site.key, len(tunable.nodes), seconds, task))
-    return _worth_tuning(subject, uses, sum(seen.seconds.values()))
-
-
-def _problem(subject: Subject, part: Part, seen: Survey, timing: Timing) -> GraphProblem:
-    captured, sizing = subject.captured, Sizing()
-    samples = seen.samples_for(part)
-    if captured.seen and subject.span:
-        hints, weights = subject.span.hints, captured.seen.weights
-        sizing = Sizing(hints, {(*at, *hints[len(at) :]): work for at, work in weights.items()})
-    return GraphProblem(part.graph, captured.target, captured.options, samples, timing, (), sizing)
-
-
-async def whole_problem_at(pool: Pool, subject: Subject, sizes: Sizes) -> GraphProblem:
-    """A dynamic graph at one of its examples, with the code that it has at its typical sizes."""
-    captured = subject.captured
-    assert captured.seen and subject.problem
-    example = captured.seen.examples[sizes]
-    graph, samples = subject.graph.at(example.point), {**captured.samples, **example.samples}
-    whole = stand_in(graph)
-    wanted = set(needed_samples(whole).values())
-    seen: Survey = await pool.inspect(survey, graph, samples, wanted, captured.target)
-    if seen.failures:
-        raise TrialError("failed", next(iter(seen.failures.values())))
-    return _problem(subject, whole, seen, subject.problem.timing)
-
-
-def _site_candidate(
-    problem: GraphProblem, site_key: str, rules: Rules, variant: Variant
-) -> GraphCandidate:
-    return problem.candidate(Plan({} if variant == STOCK else {site_key: variant}), rules)
-
-
-async def launch_layer(pool: Pool, subject: Subject) -> list[Use]:
-    """A task for each kernel that the graph has under its confirmed decompositions."""
-    if subject.problem is None:
-        return []
-    unpinned = Plan({k: v for k, v in subject.plan.choices.items() if v.name != LAUNCH})
-    candidate = subject.problem.candidate(unpinned, subject.rules)
-    kernels: list[HarvestedKernel] = await pool.inspect(harvest, subject.problem, candidate)
-    uses = []
-    for kernel in kernels:
-        call = kernel.problem.call
-        task = Task(
-            TaskRecord(call.source.key, "kernel", kernel.name, {"source": call.source.text}),
-            call.target,
-            Space((launch_branch(call.source, kernel.stock_launch),)),
-            kernel.problem,
-            partial(KernelCandidate, call),
-        )
-        if task.space:
-            uses.append(Use(call.source.key, kernel.launches, kernel.seconds, task))
-    return _worth_tuning(subject, uses, sum(kernel.seconds for kernel in kernels))
-
-
-def _worth_tuning(subject: Subject, uses: list[Use], total_seconds: float) -> list[Use]:
-    uses = sorted(uses, key=lambda use: -use.seconds)
-    for use in uses:
-        label = use.task.record.label
-        subject.sites[use.site_key] = SiteRecord(use.site_key, label, use.occurrences, note=MINOR)
-    return [use for use in uses if use.seconds >= _LEAST_SHARE * total_seconds]
+    options = subject.captured.options
+    benchmarks = options.get("max_autotune") or options.get("max_autotune_gemm")
+    has_pins = benchmarks or generates_triton(subject.captured.target.device, options)
+    return [DECOMPOSITION, STRUCTURE, LAUNCH] if has_pins else [DECOMPOSITION, STRUCTURE]

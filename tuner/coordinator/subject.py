@@ -6,17 +6,23 @@ from dataclasses import replace
 
 from tunesmith.capture.portions import portions
 from tunesmith.capture.workload import CapturedGraph, Workload
+from tunesmith.coordinator.task import Use
 from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph
 from tunesmith.graph.problem import GraphProblem
 from tunesmith.lookup.plan import InvalidPlanError, Plan
+from tunesmith.report.result import MINOR
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import Rules
 from tunesmith.space.ranges import SizeRange, Span
+from tunesmith.space.variant import Variant
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import PlanRecord, SiteRecord
+
+_LEAST_SHARE = 0.003  # of a graph's time: even at no cost, it would not show above the noise
+_SEARCH_VERSION = 2  # raise it when the inner layers gain choices, so that graphs are reopened
 
 
 class Subject:
@@ -35,8 +41,9 @@ class Subject:
         self.set_graph(graph)
         self.problem: GraphProblem | None = None  # the whole graph, once it has been surveyed
         self.unfinished = False
-        self._searched = digest([(t.site.key, t.space.key) for t in self.tunable])
+        self._searched = digest([(t.site.key, t.space.key) for t in self.tunable], _SEARCH_VERSION)
         self.plan = Plan()
+        self.pins: dict[str, Variant] = {}  # stock's own choices, once the last layer has them
         self.record = PlanRecord(captured.key, captured.name, {})
         if stored and (plan := _if_valid(stored, rules)):
             self.plan, self.record = plan, replace(stored, note=None)
@@ -49,6 +56,23 @@ class Subject:
     @property
     def is_tuned(self) -> bool:
         return self.record.searched == self._searched
+
+    @property
+    def new_pins(self) -> dict[str, Variant]:
+        """A dynamic graph keeps stock's code beside its plan's, so pins alone would only cost."""
+        if self.span and not self.plan.changes:
+            return {}
+        return {key: pin for key, pin in self.pins.items() if key not in self.plan.choices}
+
+    def worth_tuning(
+        self, uses: list[Use], total_seconds: float, least_share: float = _LEAST_SHARE
+    ) -> list[Use]:
+        """List them all among its sites, and return those that are not too small."""
+        uses = sorted(uses, key=lambda use: -use.seconds)
+        for use in uses:
+            label = use.task.record.label
+            self.sites[use.site_key] = SiteRecord(use.site_key, label, use.occurrences, note=MINOR)
+        return [use for use in uses if use.seconds >= least_share * total_seconds]
 
     def explain(self, site_keys: Iterable[str], note: str | None) -> None:
         for key in site_keys:

@@ -1,12 +1,13 @@
 """Tasks, and the places in a graph that they stand for."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from tunesmith.space.space import Space
-from tunesmith.space.variant import Variant
+from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage.records import Stage, TaskRecord, TrialRecord
 from tunesmith.target import Target
+from tunesmith.workers.contest import Contest
 from tunesmith.workers.protocol import Candidate, Outcome, Problem
 
 _MEMORY_ALLOWANCE = 0.02
@@ -21,6 +22,12 @@ class Task:
     candidate: Callable[[Variant], Candidate]
     # Users' rules meet the special values in their first trial, and the others only if they win.
     distrusted: frozenset[str] = frozenset()
+    stock: Variant = STOCK  # a space of structures holds stock's among its points
+    # Gives a point the inner choices that it is to be compared with. None if time ran out.
+    complete: Callable[[Variant, Contest], Awaitable[Variant | None]] | None = None
+
+    def holds(self, variant: Variant) -> bool:
+        return (variant.outer if self.complete else variant) in self.space
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -35,6 +42,7 @@ class Use:
     occurrences: int  # in one call of the graph
     seconds: float  # a rough figure, for all of them
     task: Task
+    present: Variant = STOCK  # what the site does now, where the plan does not say
 
 
 def trial_record(stage: Stage, variant: object, outcome: Outcome) -> TrialRecord:
@@ -52,7 +60,8 @@ def trial_record(stage: Stage, variant: object, outcome: Outcome) -> TrialRecord
     )
 
 
-def excess_memory(trial: TrialRecord) -> float | None:
+def excess_memory(trial: TrialRecord | Outcome) -> float | None:
     """How far its peak exceeds stock's, as a fraction, if that is more than a plan may add."""
-    more = (trial.peak_bytes or 0) / (trial.stock_peak_bytes or 1) - 1
+    stock = trial.baseline_peak_bytes if isinstance(trial, Outcome) else trial.stock_peak_bytes
+    more = (trial.peak_bytes or 0) / (stock or 1) - 1
     return more if more > _MEMORY_ALLOWANCE else None

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tunesmith.coordinator.confirm import Proposal, confirm
 from tunesmith.coordinator.decide import decide, fallback_for
-from tunesmith.coordinator.layers import Layer, layers_of
+from tunesmith.coordinator.layers import LAUNCH, Layer, layers_of
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import Task, Use
@@ -24,27 +24,27 @@ Decisions = dict[tuple[str, str], DecisionRecord | None]  # by task identity
 
 async def tune_subjects(subjects: list[Subject], services: Services) -> None:
     layers = {subject: layers_of(subject) for subject in subjects}
-    depth = max(map(len, layers.values()))
-    for level in range(depth):
-        active = [subject for subject in subjects if level < len(layers[subject])]
+    waiting = max(layers.values(), key=len)
+    for level, layer in enumerate(waiting):
+        active = [subject for subject in subjects if layer in layers[subject]]
         services.progress.stage = "surveying"
-        found = await _all(_uses(subject, layers[subject][level], services) for subject in active)
+        found = await _all(_uses(subject, layer, services) for subject in active)
         uses = dict(zip(active, found, strict=True))
-        services.clock.begin_layer(layers_left=depth - level)
+        services.clock.begin_layer(layer.weight / sum(each.weight for each in waiting[level:]))
         decisions = await _decide_all(uses, services)
         services.progress.stage = "confirming"
         await _all(
-            _conclude(
-                subject, uses[subject], decisions, services, level + 1 == len(layers[subject])
-            )
+            _conclude(subject, uses[subject], decisions, services, layer == layers[subject][-1])
             for subject in active
         )
 
 
 async def _uses(subject: Subject, layer: Layer, services: Services) -> list[Use]:
+    clock = services.clock
     try:
-        if services.clock.seconds_left:
-            return await layer(services.pool, subject)
+        # With no time left to search, a plan still gets its pins.
+        if clock.seconds_left or (layer == LAUNCH and not clock.interrupted):
+            return await layer.find_uses(services, subject)
     except TrialError as error:
         subject.remark(f"a worker cannot run it: {error}")
     subject.unfinished = True
@@ -78,7 +78,7 @@ async def _conclude(
     before = subject.plan
     proposed = [_propose(subject, use, decisions[use.task.identity], services) for use in uses]
     await confirm(subject, [proposal for proposal in proposed if proposal], services)
-    if subject.span and subject.plan.choices and (subject.plan != before or subject.may_widen):
+    if subject.span and subject.plan.changes and (subject.plan != before or subject.may_widen):
         await widen(subject, services, afresh=subject.plan != before)
     subject.publish(services.journal, last=last)
 
@@ -94,7 +94,7 @@ def _propose(
     site = subject.sites[use.site_key]
     subject.sites[use.site_key] = replace(site, decision_id=decision.id, note=None)
     variant = Variant.from_json(decision.variant)
-    if variant in (STOCK, subject.plan.choices.get(use.site_key)):
+    if variant in (STOCK, use.present, subject.plan.choices.get(use.site_key)):
         return None
 
     def proposal(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tunesmith.compiler.replay import NOT_VALID_HERE
 from tunesmith.coordinator.confirm import shortfall
-from tunesmith.coordinator.layers import whole_problem_at
+from tunesmith.coordinator.decompositions import whole_problem_at
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import trial_record
@@ -61,4 +61,4 @@ async def _wins_at(sizes: Sizes, subject: Subject, services: Services) -> bool |
     if outcome.reason == NOT_VALID_HERE:
         return None
     subject.unfinished |= outcome.status not in ("ok", "wrong", "inconclusive")
-    return outcome.status == "ok" and (corrects or not shortfall(outcome, trial))
+    return outcome.status == "ok" and (corrects or not shortfall(outcome))

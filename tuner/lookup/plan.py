@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tunesmith.codegen.launch import launch_branch
-from tunesmith.codegen.source import KEY_PREFIX, KernelSource
+from tunesmith.codegen.pins import pin
+from tunesmith.codegen.source import KEY_PREFIX
 from tunesmith.compiler.lowering import may_replace_aten_kernel
 from tunesmith.compiler.primitives import library_call
 from tunesmith.compiler.rewrites import Choice, Rewrites
@@ -16,10 +16,9 @@ from tunesmith.compiler.scope import Hook
 from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.site import operator_of
-from tunesmith.lookup.warning import warn_once
 from tunesmith.rules.registry import Rule, Rules
 from tunesmith.space.space import Branch
-from tunesmith.space.variant import ATEN, LAUNCH, Variant
+from tunesmith.space.variant import ATEN, LAUNCH, PINNED, STRUCTURE, Variant
 
 _CACHE_FORMAT = 2  # raise it when the same plan starts to give other code
 # Choices that act through a hook in Inductor, by the first part of their keys. Each module has
@@ -53,6 +52,18 @@ class Plan:
     def key(self) -> str:
         return digest(self.to_json(), _CACHE_FORMAT)
 
+    @property
+    def changes(self) -> dict[str, Variant]:
+        """The choices that are not stock's own, pinned."""
+        return {
+            site: variant
+            for site, variant in self.choices.items()
+            if variant.name != PINNED and operator_of(site) != "measured"
+        }
+
+    def without(self, kind: str) -> "Plan":
+        return Plan({site: v for site, v in self.choices.items() if operator_of(site) != kind})
+
     def rules_in(self, rules: Rules) -> Rules:
         parts = (part for site, variant in self.choices.items() for part in variant.parts(site))
         used = {(operator_of(site), variant.name) for site, variant in parts}
@@ -65,13 +76,13 @@ class Plan:
         for site, variant in self.choices.items():
             if operator_of(site) in _HOOKED:
                 hooked[operator_of(site)][site] = variant
-            elif site.startswith(KEY_PREFIX) and variant.name == LAUNCH:
+            elif site.startswith(KEY_PREFIX) and variant.name in (LAUNCH, PINNED):
                 launches[site] = variant
             elif variant == ATEN and _has_aten_kernel(operator_of(site)):
                 aten_sites.add(site)
             else:
                 decompositions[site] = _choice(site, variant, rules)
-        editor = partial(_pin, launches) if launches else None
+        editor = partial(pin, launches) if launches or STRUCTURE in hooked else None
         hooks = tuple(_hook(kind, choices) for kind, choices in sorted(hooked.items()))
         return Rewrites(self.key, decompositions, frozenset(aten_sites), editor, hooks)
 
@@ -115,17 +126,3 @@ def _apply(rule: Rule, variant: Variant, /, *args: Any, **kwargs: Any) -> Any:
     if result is NotImplemented:
         raise InvalidPlanError(f"the rule {variant} declines this site")
     return result
-
-
-def _pin(launches: Mapping[str, Variant], text: str) -> str:
-    """Never raises: a backward graph is compiled too late for the whole to go back to stock."""
-    try:
-        source = KernelSource.if_tunable(text)
-        if source is None or source.key not in launches:
-            return text
-        if launches[source.key] not in launch_branch(source):
-            raise InvalidPlanError(f"'{launches[source.key]}' is not legal for its kernel")
-        return source.pinned(launches[source.key].params)
-    except Exception as error:
-        warn_once(f"A stored launch cannot be used: {error}.")
-        return text

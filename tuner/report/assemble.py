@@ -57,7 +57,7 @@ def _coverage(portion: Portion, plan: Plan) -> str | None:
     if not (seen and span and span.seen.low):
         return None
     tuned = f"dynamic sizes {span.seen}, timed at {span.start}"
-    if not plan.choices:
+    if not plan.changes:
         return tuned
     inside = seen.only(span.won.__contains__).calls.total()
     return f"{tuned}; the plan wins for {span.won}, which {inside} of these calls are in"
@@ -76,7 +76,7 @@ def _why_no_plan(database: Database, captured: CapturedGraph) -> str:
 def _site_report(
     database: Database, site: SiteRecord, decision: DecisionRecord | None, plan: Plan
 ) -> SiteReport:
-    choice = str(plan.choices.get(site.site_key, STOCK))
+    choice = str(plan.changes.get(site.site_key, STOCK))
     if decision is None:
         hit = site.site_key in plan.choices
         return SiteReport(site.label, site.occurrences, hit, choice, note=site.note)

@@ -5,7 +5,7 @@ from functools import partial
 
 from tunesmith.search.study import Search
 from tunesmith.space.space import Space
-from tunesmith.space.variant import Variant
+from tunesmith.space.variant import STOCK, Variant
 
 Screen = Callable[[Variant], Awaitable[float | None]]
 Place = Callable[[Variant], Variant]  # from a variant of an inner site to the whole one
@@ -20,6 +20,8 @@ class NestedSearch:
 
     `run_study` asks a study for variants, and tells it what the given screen makes of each.
     """
+
+    stock = STOCK
 
     def __init__(
         self,

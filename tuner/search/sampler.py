@@ -13,6 +13,7 @@ from tunesmith.space.variant import Value, Variant
 
 BRANCH = "branch"
 _WORTH_WALKING = 1.5  # a branch further than this behind the leader rarely catches up
+_WORTH_COMBINING = 0.97  # of the start's time; a screen cannot show a smaller gain
 _FAILURES_PER_BRANCH = 3  # with no success among them, the rest are taken to fail too
 
 
@@ -56,7 +57,9 @@ class DescentSampler(BaseSampler):
             yield from (point for point in nearest if _methods(point) - known)
         best = min([1.0, *values.values()])
         for leader, branch, points in sorted(leaders, key=lambda entry: values[entry[0]]):
-            if values[leader] <= _WORTH_WALKING * best or branch.start:
+            if not branch.is_ordered:
+                yield from _combinations(branch, leader, values)
+            elif values[leader] <= _WORTH_WALKING * best or branch.start:
                 steps = {point: branch.steps(point, leader.params) for point in points}
                 near = [p for p in points if max(steps[p], default=0) == 1 and sum(steps[p]) <= 2]
                 yield from sorted(near, key=lambda point: sum(steps[point]))
@@ -85,6 +88,21 @@ class DescentSampler(BaseSampler):
         if point is None:
             raise RuntimeError("the search has nothing left to propose")
         self._chosen = to_params(point)
+
+
+def _combinations(
+    branch: Branch, leader: Variant, values: Mapping[Variant, float]
+) -> list[Variant]:
+    """A leader that has gained, with each other change that did no harm alone."""
+    unchanged = values.get(Variant.of(branch.name, branch.start, branch.version), 1.0)
+    if values[leader] > _WORTH_COMBINING * unchanged:
+        return []
+    combined = []
+    for point in sorted(values, key=values.__getitem__):
+        changes = {axis: value for axis, value in point.settings if value != branch.start.get(axis)}
+        if point in branch and len(changes) == 1 and _WORTH_COMBINING * values[point] < unchanged:
+            combined.append(Variant.of(branch.name, leader.params | changes, branch.version))
+    return combined
 
 
 def _methods(point: Variant) -> set[tuple[str, Value]]:

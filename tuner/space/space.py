@@ -15,6 +15,7 @@ class Branch:
     is_legal: Callable[[Mapping[str, Value]], bool] = lambda _: True
     version: str = ""
     start: Mapping[str, Value] = field(default_factory=dict)  # default: the middle of each axis
+    is_ordered: bool = True  # if not, each value is a method of its own, and none is near another
 
     def __iter__(self) -> Iterator[Variant]:
         for values in itertools.product(*self.axes.values()):

@@ -12,7 +12,7 @@ MOST_DEPTH = 3  # rules within rules, as in convolution, product, padding
 
 @dataclass(frozen=True, order=True)
 class Variant:
-    name: str  # of its branch: "stock", "aten", "launch", or a rule's
+    name: str  # of its branch: "stock", "aten", "structure", "launch", or a rule's
     settings: tuple[tuple[str, Value], ...] = ()
     version: str = ""  # of a rule's code, so that an edited rule is another variant
     inner: tuple[tuple[str, "Variant"], ...] = ()  # for sites that the rule emits, by key
@@ -59,10 +59,12 @@ class Variant:
         return own | inner if self.inner else own
 
     def __str__(self) -> str:
-        settings = (f"{axis}={value}" for axis, value in self.settings)
+        settings = (f"{axis}={value}" for axis, value in self.settings if value != STOCK.name)
         return " ".join([self.name, *settings, *(f"({within})" for _, within in self.inner)])
 
 
 STOCK = Variant("stock")
 ATEN = Variant("aten")
+STRUCTURE = "structure"
 LAUNCH = "launch"
+PINNED = "pinned"  # the launch that stock settled on

@@ -1,0 +1,146 @@
+"""Watching a compile for what it fuses, and its first run for what each kernel costs."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+from torch._inductor import ir
+from torch._inductor.codegen.cpp import CppScheduling
+from torch._inductor.codegen.triton import TritonScheduling
+from torch._inductor.graph import GraphLowering
+from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
+from torch.fx import GraphModule, Node
+
+from tunesmith.compiler.origins import anchor_of, anchors_of
+from tunesmith.compiler.structure import is_static
+
+Timer = Callable[[Callable[[], Any]], float]
+
+
+@dataclass(frozen=True, eq=False)
+class Fused:
+    """Loops that run as one: a Triton kernel, or a nest in a C++ function."""
+
+    kernel: str
+    anchors: list[Node]  # those that name it
+    computed: list[Node]  # the anchor of each of its loops
+    origins: set[Node]
+    stored: set[Node]
+    reads: set[str]  # buffers
+    writes: set[str]
+    mutates: bool
+
+
+@dataclass
+class Schedule:
+    """One graph after Inductor's passes: the forward or the backward."""
+
+    module: GraphModule
+    fused: list[Fused]
+    strides: dict[Node, tuple[int, ...]]  # as Inductor laid these values out
+    kernel_seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    seconds: float = 0.0  # with its library calls
+
+
+@contextmanager
+def scheduling(
+    before_run: Callable[[Schedule, Sequence[Any]], None], timer: Timer
+) -> Iterator[None]:
+    """Each graph compiled inside shows its arguments to `before_run`, and times its kernels."""
+    kernels: dict[str, str] = {}  # by loop
+
+    def defining(stock: Any) -> Any:
+        def define_kernel(self: Any, source: str, loops: Any, *args: Any, **kwargs: Any) -> Any:
+            name = stock(self, source, loops, *args, **kwargs)
+            kernels.update(
+                {loop.get_name(): name for loop in loops if isinstance(loop, SchedulerNode)}
+            )
+            return name
+
+        return define_kernel
+
+    def compile_to_module(lowering: Any) -> Any:
+        kernels.clear()
+        code = compile_stock(lowering)
+        schedule = Schedule(lowering.module, _fused(lowering, kernels), _strides(lowering))
+        call = functools.partial(_timed_call, code, schedule, before_run, timer)
+        return SimpleNamespace(**{**vars(code), "call": call})
+
+    compile_stock = GraphLowering.compile_to_module
+    with (
+        mock.patch.object(GraphLowering, "compile_to_module", compile_to_module),
+        mock.patch.object(CppScheduling, "define_kernel", defining(CppScheduling.define_kernel)),
+        mock.patch.object(
+            TritonScheduling, "define_kernel", defining(TritonScheduling.define_kernel)
+        ),
+    ):
+        yield
+
+
+def _fused(lowering: Any, kernels: dict[str, str]) -> list[Fused]:
+    found = []
+    for node in lowering.scheduler.nodes:
+        if node.is_template() or node.is_foreach():
+            continue
+        loops = node.get_nodes() if isinstance(node, SchedulerNode | FusedSchedulerNode) else []
+        names = [kernels[name] for loop in loops if (name := loop.get_name()) in kernels]
+        made = [(loop, anchor) for loop in loops if (anchor := anchor_of(loop)) is not None]
+        if names and made:
+            found.append(
+                Fused(
+                    names[0],
+                    anchors_of(loops),
+                    [anchor for _, anchor in made],
+                    {origin for loop in loops for origin in loop.node.origins},
+                    {anchor for loop, anchor in made if _is_read_outside(loop, loops)},
+                    {access.name for access in node.read_writes.reads},
+                    set(node.get_buffer_names()),
+                    any(buffer.get_mutations() for loop in loops for buffer in loop.get_outputs()),
+                )
+            )
+    return found
+
+
+def _is_read_outside(loop: Any, loops: Sequence[Any]) -> bool:
+    users = (user for buffer in loop.get_outputs() for user in buffer.users)
+    return any(user.node not in loops and not user.is_weak for user in users)
+
+
+def _strides(lowering: Any) -> dict[Node, tuple[int, ...]]:
+    found = {}
+    for buffer in lowering.buffers:
+        node = buffer.get_origin_node() or max(buffer.origins, default=None)
+        if node is not None and isinstance(layout := buffer.layout, ir.Layout):
+            size = getattr(node.meta.get("val"), "shape", ())
+            if is_static(*size, *layout.size, *layout.stride) and list(size) == list(layout.size):
+                found.setdefault(node, tuple(map(int, layout.stride)))
+    return found
+
+
+def _timed_call(
+    code: Any,
+    schedule: Schedule,
+    before_run: Callable[[Schedule, Sequence[Any]], None],
+    timer: Timer,
+    arguments: list[Any],
+) -> Any:
+    def time_kernel(name: str, launch: Any, *args: Any, **kwargs: Any) -> None:
+        schedule.kernel_seconds[name] += timer(lambda: launch(*args, **kwargs))
+
+    def timed(name: str, kernel: Any) -> Any:
+        if hasattr(kernel, "run"):
+            return SimpleNamespace(run=functools.partial(time_kernel, name, kernel.run))
+        return functools.partial(time_kernel, name, kernel)
+
+    before_run(schedule, arguments)
+    schedule.kernel_seconds.clear()
+    names = {fused.kernel for fused in schedule.fused} & vars(code).keys()
+    results = []
+    with mock.patch.dict(vars(code), {name: timed(name, vars(code)[name]) for name in names}):
+        schedule.seconds = timer(lambda: results.append(code.call(arguments)))
+    return results[0]

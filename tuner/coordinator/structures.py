@@ -1,0 +1,97 @@
+"""The structure layer: a task for each group of kernels, each structure with its own launches."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+
+from tunesmith.codegen.groups import Group, find_groups
+from tunesmith.codegen.harvest import HarvestedKernel, Marked, harvest
+from tunesmith.codegen.structure import EVERY_KERNEL, structure_branch
+from tunesmith.compiler.options import generates_triton
+from tunesmith.coordinator.decide import decide
+from tunesmith.coordinator.launches import launch_task
+from tunesmith.coordinator.services import Services
+from tunesmith.coordinator.subject import Subject
+from tunesmith.coordinator.task import Task, Use
+from tunesmith.digest import digest
+from tunesmith.graph.problem import GraphCandidate, GraphProblem
+from tunesmith.lookup.plan import Plan
+from tunesmith.space.space import Space
+from tunesmith.space.variant import STOCK, STRUCTURE, Variant
+from tunesmith.storage.records import TaskRecord
+from tunesmith.workers.contest import Contest
+from tunesmith.workers.race import LEAST_GAIN
+
+_LEAST_SHARE = 0.05  # of a structure's time; a smaller kernel keeps stock's launch for now
+
+
+async def structure_layer(services: Services, subject: Subject) -> list[Use]:
+    """For the groups that stock makes of the graph under its confirmed decompositions."""
+    if (whole := subject.problem) is None:
+        return []
+    candidate = whole.candidate(subject.plan.without(STRUCTURE), subject.rules)
+    groups: list[Group] = await services.pool.inspect(find_groups, whole, candidate)
+    uses = [
+        Use(group.site_key, group.occurrences, group.seconds, _task(group, services))
+        for group in groups
+    ]
+    total = groups[0].graph_seconds if groups else 0.0
+    # A structure rarely saves more than half, and what it saves must show in the whole graph.
+    return subject.worth_tuning(uses, total, LEAST_GAIN[whole.device])
+
+
+def _task(group: Group, services: Services) -> Task:
+    problem, branch = group.problem, structure_branch(group.offers)
+    key = digest(STRUCTURE, problem.graph.key, problem.options)
+    has_launches = generates_triton(problem.device, problem.options)
+    return Task(
+        TaskRecord(key, STRUCTURE, group.label, problem.graph.to_json()),
+        problem.target,
+        Space((branch,)),
+        problem,
+        partial(_candidate, problem),
+        stock=Variant.of(STRUCTURE, branch.start),
+        complete=_Launching(problem, services).complete if has_launches else None,
+    )
+
+
+def _candidate(problem: GraphProblem, variant: Variant) -> GraphCandidate:
+    is_stock = not variant.inner and set(variant.params.values()) <= {STOCK.name}
+    return problem.candidate(Plan({} if is_stock else {EVERY_KERNEL: variant}), {})
+
+
+class _Launching:
+    """Tunes the launches of a structure's kernels, as stock's say little of what it can reach."""
+
+    def __init__(self, problem: GraphProblem, services: Services) -> None:
+        self._problem = problem
+        self._services = services
+        self._one_at_a_time = asyncio.Lock()  # each holds a kernel's inputs on the device
+        self._by_kernels: dict[frozenset[str], Variant] = {}
+
+    async def complete(self, structure: Variant, seated: Contest) -> Variant | None:
+        marked = Marked.of(_candidate(self._problem, structure))
+        kernels: list[HarvestedKernel] = await seated.examine(marked, harvest)
+        sources = frozenset(kernel.problem.call.source.key for kernel in kernels)
+        async with self._one_at_a_time:
+            if sources not in self._by_kernels:  # many choices turn out to change nothing
+                if (launches := await self._launches(kernels, seated)) is None:
+                    return None
+                self._by_kernels[sources] = replace(
+                    structure, inner=tuple(sorted(launches.items()))
+                )
+        return self._by_kernels[sources]
+
+    async def _launches(
+        self, kernels: list[HarvestedKernel], seated: Contest
+    ) -> dict[str, Variant] | None:
+        least = _LEAST_SHARE * sum(kernel.seconds for kernel in kernels)
+        launches = {}
+        for kernel in sorted(kernels, key=lambda kernel: kernel.seconds):
+            if kernel.seconds >= least and (task := launch_task(kernel)):
+                decision = await decide(task, self._services, beside=seated)
+                if decision is None or (decision.searched is None and decision.note is None):
+                    return None
+                if (launch := Variant.from_json(decision.variant)) != STOCK:
+                    launches[kernel.problem.call.source.shape_key] = launch
+        return launches
