@@ -9,7 +9,7 @@ from tunesmith.compiler import flex
 from tunesmith.compiler.scope import Hook
 from tunesmith.graph import operators
 from tunesmith.graph.flex import FlexCall
-from tunesmith.graph.site import Site
+from tunesmith.graph.site import Site, key_of_call
 from tunesmith.lookup.warning import warn_once
 from tunesmith.space.space import Branch, Space
 from tunesmith.space.variant import Variant
@@ -42,14 +42,14 @@ def hook_for(choices: Mapping[str, Variant]) -> Hook:
 
 
 def _steer(choices: Mapping[str, Variant], traced: flex.TracedCall) -> Any:
-    site = Site.of_call(operators.resolve(traced.name), traced.args, {})
-    if (variant := choices.get(site.key)) is None:
+    op = operators.resolve(traced.name)
+    if (variant := choices.get(key_of_call(op, traced.args, {}) or "")) is None:
         return None
     if variant.name == LIBRARY:
         call, by = FlexCall.of(traced.name, traced.args), str(variant.params["by"])
         if flex_library.can_replace(by, call):
             return traced.replaced(partial(flex_library.replacement, by, call))
-    elif any(variant in branch for branch in _templates(site)):
+    elif any(variant in branch for branch in _templates(Site.of_call(op, traced.args, {}))):
         # Left to itself, Inductor takes the decoding kernel wherever it can.
         back_end = {"BACKEND": "TRITON"} if variant.name == flex_space.FORWARD else {}
         return traced.with_options({**variant.params, **back_end})

@@ -36,10 +36,11 @@ def can_replace(by: str, call: FlexCall) -> bool:
     is_steered = options.keys() - _UNASKED or options.get("BACKEND", "AUTO") != "AUTO"
     if not call.is_plain or is_steered or options.get("OUTPUT_MAX"):
         return False
-    if call.is_backward and (
-        call.given["grad_out"] is None or call.given["grad_logsumexp"] is not None
-    ):
-        return False
+    if call.is_backward:
+        is_of_output = call.given["grad_out"] is not None and call.given["grad_logsumexp"] is None
+        # The template's gradients repeat exactly. The library's are summed with atomics.
+        if not is_of_output or torch.are_deterministic_algorithms_enabled():
+            return False
     if by != "cpu":
         return attention_back_ends.can_run(by, _attention(call))
     query, key, value = call.operands

@@ -17,15 +17,20 @@ FORWARD, BACKWARD = "flex_forward", "flex_backward"
 DECODING, CPU_DECODING = "flex_decoding", "flex_cpu_decoding"
 
 _BLOCKS = (16, 32, 64, 128, 256)  # a dot needs 16
+_SPLITS = tuple(2**power for power in range(9))
 _LAUNCH = {"num_warps": (1, 2, 4, 8), "num_stages": (1, 2, 3, 4, 5), "USE_TMA": (False, True)}
 AXES: Mapping[str, Mapping[str, tuple[Value, ...]]] = {
     FORWARD: {"BLOCK_M": _BLOCKS, "BLOCK_N": _BLOCKS, **_LAUNCH},
-    # It keeps two accumulators, which at 256 rows fit no register file.
-    BACKWARD: {f"BLOCK_{side}": _BLOCKS[:-1] for side in ("M1", "N1", "M2", "N2")} | _LAUNCH,
+    # It keeps two accumulators, for which neither 256 rows nor one warp leave enough registers.
+    BACKWARD: {
+        **{f"BLOCK_{side}": _BLOCKS[:-1] for side in ("M1", "N1", "M2", "N2")},
+        **_LAUNCH,
+        "num_warps": (2, 4, 8),
+    },
     DECODING: {
         "BLOCK_M": _BLOCKS[:-1],
         "BLOCK_N": _BLOCKS,
-        "SPLIT_KV": tuple(2**power for power in range(9)),
+        "SPLIT_KV": _SPLITS,
         **_LAUNCH,
     },
     CPU_DECODING: {"PARTITION_SIZE": tuple(2**power for power in range(4, 14))},
@@ -104,7 +109,8 @@ def _decoding(call: FlexCall) -> Branch:
             is_used and _tiles(call, rows, columns) and _fits(call, launch["num_stages"], columns)
         )
 
-    splits = min(_power_of_two(_PROGRAMS // (query.size[0] * key.size[1])), 256)
+    programs = _PROGRAMS // (query.size[0] * key.size[1])
+    splits = _power_of_two(min(programs, key.size[2] // 64, _SPLITS[-1]))
     start = _start(BLOCK_M=min(all_rows, 128), BLOCK_N=64, SPLIT_KV=splits, num_warps=2)
     return _branch(DECODING, call, is_legal, start)
 

@@ -9,6 +9,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 import torch
+from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 
 from tunesmith.compiler.mods import mod_of
@@ -67,14 +68,8 @@ class TracedCall:
 
 def _read(mod: Callable[..., Any], *examples: Any) -> Mod:
     """As capture sees it, before Inductor's decompositions."""
-    with disable_proxy_modes_tracing(), _indexing():
+    with disable_proxy_modes_tracing(), TransformGetItemToIndex():
         return mod_of(make_fx(lambda *args: mod(*args))(*examples))
-
-
-def _indexing() -> Any:
-    from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
-
-    return TransformGetItemToIndex()
 
 
 def steering(steer: Steer) -> AbstractContextManager[None]:
