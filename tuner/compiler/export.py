@@ -1,23 +1,20 @@
-"""An exported graph on its way to AOTInductor.
-
-It is keyed and traced in the form that Dynamo would give it, with its sizes and weights as inputs.
-"""
+"""An exported graph on its way to AOTInductor, which builds one binary for all of its sizes."""
 
 import copy
 import math
-import operator
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, product
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule
 
 from tunesmith.compiler.compilation import Compilation, all_real
+from tunesmith.compiler.lifting import Lifted
 from tunesmith.space.ranges import SizeRange
 
 if TYPE_CHECKING:
@@ -26,13 +23,6 @@ if TYPE_CHECKING:
 
 _LEAST_DYNAMIC_SIZE = 2  # a trace takes this for granted, and leaves no guard to say where it did
 _MOST_SIZES_TRIED = 1 << 22  # one by one, for a condition that intervals cannot decide
-
-
-@dataclass
-class _Lifted:
-    module: GraphModule
-    inputs: list[Any] = field(default_factory=list)  # as they were exported
-    values: list[Any] = field(default_factory=list)
 
 
 class Export(Compilation):
@@ -50,8 +40,8 @@ class Export(Compilation):
         return True
 
     @cached_property
-    def _lifted(self) -> _Lifted:
-        return _lift(self.module, self.inputs)
+    def _lifted(self) -> Lifted:
+        return Lifted(self.module, self.inputs)
 
     @property
     def flat_module(self) -> GraphModule:
@@ -68,7 +58,8 @@ class Export(Compilation):
     @property
     def name(self) -> str:
         stacks = (node.meta.get("nn_module_stack") for node in self.module.graph.nodes)
-        _, kind = next(iter(next(filter(None, stacks), {}).values()), ("", "model"))
+        outermost = Counter(next(iter(stack.values()))[1] for stack in stacks if stack)
+        kind = max(outermost, key=outermost.__getitem__, default="model")
         return f"{str(kind).rpartition('.')[2]}, exported"
 
     @cached_property
@@ -108,6 +99,8 @@ class Export(Compilation):
     def obstacle(self) -> str | None:
         if not all_real(self.values):
             return "it was exported with fake tensors"
+        if not self.is_dynamic and any(x._has_symbolic_sizes_strides for x in self.flat_inputs):
+            return "its dynamic sizes do not follow from its example inputs"
         if not self._is_bounded or any(n < _LEAST_DYNAMIC_SIZE for n in self.range.low):
             return (
                 "one binary serves all of its dynamic sizes, so a plan must be proved and timed "
@@ -169,61 +162,3 @@ def _on_copies(root: GraphModule) -> Iterator[None]:
             restoring.callback(setattr, module, "graph", module.graph)
             module.graph = copy.deepcopy(module.graph)
         yield
-
-
-def _lift(module: GraphModule, examples: Sequence[Any]) -> _Lifted:
-    """Its inputs are its symbols, its tensor arguments, then its weights in order of use."""
-    from tunesmith.compiler.trace import STATIC_INPUT
-
-    graph, inputs, values = Graph(), [], []
-    copies: dict[Node, Any] = {}
-
-    def add_input(exported: Any, value: Any) -> Node:
-        node = graph.placeholder(f"input_{len(inputs)}")
-        node.meta["example_value"] = exported
-        inputs.append(exported)
-        values.append(value)
-        return node
-
-    given = dict(zip(module.graph.find_nodes(op="placeholder"), examples, strict=True))
-    tensors = {node: value for node, value in given.items() if isinstance(value, Tensor)}
-    for number in _symbols_in([node.meta.get("val") for node in tensors]):
-        add_input(number, number.node.hint)
-    copies |= {node: node.meta.get("val") for node in given}  # other arguments are constants
-    copies |= {node: add_input(node.meta.get("val", x), x) for node, x in tensors.items()}
-
-    state = {*map(id, chain(module.parameters(), module.buffers()))}
-    weights: dict[int, Node] = {}
-    body = [node for node in module.graph.nodes if node.op != "placeholder"]
-    attributes = [used for node in body for used in node.all_input_nodes if used.op == "get_attr"]
-    held = {node: operator.attrgetter(str(node.target))(module) for node in attributes}
-    # Inductor inlines a number from the program's text, and so must the workers.
-    for node, value in held.items():
-        if isinstance(value, Tensor) and (value.dim() or id(value) in state):
-            copies[node] = weights[id(value)] = weights.get(id(value)) or add_input(value, value)
-            copies[node].meta["tensor_dict"] = {STATIC_INPUT: "unguarded"}
-    for node in body:
-        if node in copies or (node.op == "get_attr" and node not in held):
-            continue
-        if isinstance(value := held.get(node), Tensor) and all_real([value]):
-            kind = {"dtype": value.dtype, "device": value.device}
-            copies[node] = graph.call_function(
-                torch.ops.aten.full.default, ([], value.item()), kind
-            )
-        else:
-            copies[node] = graph.node_copy(node, copies.__getitem__)
-            copies[node].meta["example_value"] = node.meta.get("val")
-            if node.target is torch.ops.aten._assert_scalar.default:
-                copies[node].update_arg(1, "")  # its message names nodes and symbols
-    return _Lifted(GraphModule(module, graph), inputs, values)
-
-
-def _symbols_in(tensors: Sequence[Any]) -> list[torch.SymInt]:
-    sizes = [n for tensor in tensors for n in getattr(tensor, "shape", ())]
-    found = {
-        symbol: size.node.shape_env
-        for size in sizes
-        if isinstance(size, torch.SymInt)
-        for symbol in sorted(size.node.expr.free_symbols, key=str)
-    }
-    return [env.create_symintnode(symbol, hint=None) for symbol, env in found.items()]
