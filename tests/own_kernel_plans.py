@@ -14,7 +14,8 @@ def own_plan(graph, only="", **wanted):
             rule = registered().get((site.op, name))
             if rule and only in site.label and site.key not in choices:
                 branch = rule.branch(*site.example())
-                if ranked := sorted((sum(branch.steps(v, wanted)), str(v), v) for v in branch):
+                near = {**branch.start, **wanted}
+                if ranked := sorted((sum(branch.steps(v, near)), str(v), v) for v in branch):
                     choices[site.key] = ranked[0][-1]
     assert choices, "no site offers a kernel of our own"
     return Plan(choices)

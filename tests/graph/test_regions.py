@@ -1,5 +1,6 @@
 import torch
 
+from tests.compiler.fake_h100 import move_to_cuda
 from tests.support import capture
 from tunesmith.graph.regions import neighbourhood, stand_in, with_fixed_noise
 from tunesmith.graph.survey import survey
@@ -30,6 +31,22 @@ def test_equal_regions_of_different_graphs_are_one_task():
     small = capture(lambda x, w: (x @ w).tanh(), x, w)
     large = capture(lambda w, y, x: (y.sin(), (x.cumsum(0) @ w).tanh()), w, torch.randn(5), x)
     assert region(small, "mm").key == region(large, "mm").key
+
+
+def test_skinny_products_of_one_input_share_a_region_on_a_gpu_alone():
+    def model(x, q, k, other):
+        shared = x.cos()
+        return (shared @ q).tanh(), shared @ k, x @ other
+
+    weights = (torch.randn(256, width) for width in (512, 256, 300))
+    graph = capture(model, torch.randn(1, 4, 256), *weights).graph
+    q, k, other = (i for i, node in enumerate(graph.nodes) if node.op == "aten.mm.default")
+    assert operators(neighbourhood(graph, q).graph).count("mm") == 1
+    graph = move_to_cuda(graph)
+    together = neighbourhood(graph, k).graph
+    assert together.key == neighbourhood(graph, q).graph.key
+    assert [op for op in operators(together) if "view" not in op] == ["cos", "mm", "tanh", "mm"]
+    assert operators(neighbourhood(graph, other).graph).count("mm") == 1
 
 
 def test_dropout_is_timed_as_it_is_checked_as_an_input_and_the_step_keeps_its_backward():

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._inductor import ir, lowering
+from torch._inductor import config, ir, lowering
 from torch._inductor.select_algorithm import SymbolicGridFn, TritonTemplate
 from torch._inductor.virtualized import V
 
@@ -44,13 +44,18 @@ def converted(tensor: Any, dtype: torch.dtype) -> Any:
     return lowering.to_dtype(tensor, dtype)
 
 
+def summed_in_one_launch(tensor: Any, dim: int) -> Any:
+    with config.patch(split_reductions=False):
+        return lowering.sum_(tensor, [dim])
+
+
 def sizes_of(tensor: Any) -> list[Any]:
     """Integers, and expressions for those that are dynamic."""
     return _plain(tensor.get_size())
 
 
 def size_hint(size: Any) -> int:
-    return int(V.graph.sizevars.shape_env.size_hint(sympy.sympify(size)))
+    return int(V.graph.sizevars.optimization_hint(sympy.sympify(size)))
 
 
 def size_ranges() -> Mapping[Any, Any]:

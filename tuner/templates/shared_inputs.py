@@ -6,7 +6,9 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
 
 from tunesmith.compiler.editing import add_call
 from tunesmith.graph import operators
@@ -28,6 +30,10 @@ class _Product(NamedTuple):
     def is_ours(self) -> bool:
         return self.node.target is skinny_products()
 
+    @property
+    def operands(self) -> tuple[Tensor, Tensor]:
+        return self.x.meta["val"], self.weight.meta["val"]
+
 
 def only_relabels(op: Any) -> bool:
     """Views, and the casts of autocast: each sibling reads its operands through its own."""
@@ -42,11 +48,15 @@ def merge_siblings(module: GraphModule) -> None:
     """
     places = {node: place for place, node in enumerate(module.graph.nodes)}
     groups: dict[Hashable, list[_Product]] = defaultdict(list)
+    ours = module.graph.find_nodes(op="call_function", target=skinny_products())
+    inputs = {_identity(node.all_input_nodes[0]) for node in ours}
     mutations = 0  # nothing moves across one
     for node in places:
         mutations += _may_mutate(node)
-        if product := _as_product(node):
-            is_by_rows = product.weight.meta["val"].stride(1) == 1
+        product = _as_product(node)
+        # The input first: to ask whether another product is skinny would guard on its sizes.
+        if product and _identity(product.x) in inputs and is_skinny(*product.operands):
+            is_by_rows = product.operands[1].stride(1) == 1
             group = groups[mutations, _identity(product.x), is_by_rows]
             if not group or _is_ready(product, places[group[0].node], places):
                 group.append(product)
@@ -74,17 +84,15 @@ def _as_product(node: Node) -> _Product | None:
     if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
         return None
     *bias, x, weight = args
-    fits = is_skinny(x.meta["val"], weight.meta["val"])
-    return _Product(node, x, weight, bias[0] if bias else None) if fits else None
+    return _Product(node, x, weight, bias[0] if bias else None)
 
 
 def _identity(node: Node) -> Hashable:
     """Equal for equal views of one tensor."""
     if not only_relabels(node.target):
         return node
-    source, *settings = node.args
-    assert isinstance(source, Node)
-    return _identity(source), node.target, str((settings, node.kwargs))
+    settings = map_arg((node.args[1:], node.kwargs), lambda size: size.meta["val"])
+    return _identity(node.all_input_nodes[0]), node.target, str(settings)
 
 
 def _steps(node: Node | None) -> list[Node]:
@@ -121,7 +129,7 @@ def _merge(module: GraphModule, siblings: list[_Product]) -> None:
                 first.node.prepend(step)
     results = [next(iter(each.node.users)) if each.is_ours else each.node for each in siblings]
     ours = (product for product in siblings if product.is_ours)
-    leader = max(ours, key=lambda product: product.weight.meta["val"].shape[1])
+    leader = max(ours, key=lambda product: product.operands[1].shape[1])
     arguments = (
         first.x,
         [product.weight for product in siblings],

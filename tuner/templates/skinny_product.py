@@ -20,7 +20,10 @@ MOST_ROWS = 64  # up to here, an H100 multiplies faster than it reads the weight
 _LEAST_WEIGHTS = 2**16  # fewer are read in less time than a launch takes
 _LEAST_BLOCK = 16  # of `tl.dot`
 _MOST_ADDED_PARTS = 16  # more go to a reduction, which no longer fuses into a norm
-_WARPS = 4  # one warp group
+# Triton 3.6 unrolls a loop of known length, which takes seconds to compile. A longer one has its
+# length hidden behind the size of the grid's second dimension, which is 1.
+_MOST_UNROLLED = 8
+WARPS = 4  # one warp group
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 _SCHEMA = (
@@ -39,7 +42,7 @@ _TEXT = """
     W += own_column * ${by_weight(column_strides)}
     X += row * ${x.strides[0]}
     total = tl.zeros((${blocking.columns}, ${rows}), tl.float32)
-    for turn_number in range(${order.loop.extent}):
+    for turn_number in range(${turns}):
         turn = tl.cast(turn_number, ${index_type})
         depth = ${order.code("depth")} + tl.arange(0, ${blocking.depth})
         across, down = depth[None, :], depth[:, None]
@@ -143,7 +146,7 @@ def _lower(
 
 def _summed(partials: Any, parts: int) -> Any:
     if parts > _MOST_ADDED_PARTS:
-        return lowered(aten.sum.dim_IntList, partials, [0])
+        return own_kernels.summed_in_one_launch(partials, 0)
     total, *others = (lowered(aten.select.int, partials, 0, part) for part in range(parts))
     for other in others:
         total = lowered(aten.add.Tensor, total, other)
@@ -164,6 +167,7 @@ def _kernel(
     order = tile_order(rows, block_rows, depth, width, blocking, own_kernels.size_ranges())
     row, column = order.span("row", block_rows), order.span("column", blocking.columns)
     deep = order.span("depth", blocking.depth)
+    turns = order.loop.extent
     ends = [*offsets[1:], column.high + 1]
     own = [Span(0, end - offset - 1) for offset, end in zip(offsets, ends, strict=True)]
 
@@ -184,6 +188,7 @@ def _kernel(
         "order": order,
         "blocking": blocking,
         "rows": block_rows,
+        "turns": turns if turns <= _MOST_UNROLLED else f"{turns} * tl.num_programs(1)",
         "x": x,
         "weights": [f"W{number}" for number in range(len(weights))],
         "offsets": offsets,
@@ -200,4 +205,4 @@ def _kernel(
             [(order.span("part"), (row.high + 1) * width), (row, width), (column, 1)],
         ),
     }
-    return Kernel("skinny_product", _TEXT, values, order.programs, _WARPS, blocking.stages)
+    return Kernel("skinny_product", _TEXT, values, order.programs, WARPS, blocking.stages)
