@@ -1,8 +1,11 @@
+import asyncio
 import math
 import random
 
 import pytest
 
+from tunesmith.codegen.structure import structure_branch
+from tunesmith.search.completing import CompletingSearch, OutOfTime
 from tunesmith.search.study import Search
 from tunesmith.space.space import Branch, Space
 from tunesmith.space.variant import Variant
@@ -76,3 +79,42 @@ def test_each_method_is_tried_even_if_the_first_was_slow():
     search = Search(space, {})
     drive(search, lambda v: 0.5 + 1 / v.params["x"] if v.params["by"] == "masks" else 9.0)
     assert search.ranking()[0][0].params == {"x": 64, "by": "masks"}
+
+
+def structures(costs, same=(), late=()):
+    """Search three axes whose changes multiply the cost. Returns the search and what it timed."""
+    offers = {"tiling": ["1d", "2d"], "reduction": ["looped"], "split": ["4", "16"]}
+    branch, timed = structure_branch(offers), []
+    stock = Variant.of(branch.name, branch.start)
+
+    def changes(variant):
+        return frozenset(variant.params.values()) - {"stock"}
+
+    async def complete(point):
+        if changes(point) & set(late):
+            raise OutOfTime
+        return stock if changes(point) <= set(same) else point
+
+    async def screen(variant):
+        timed.append(changes(variant))
+        return math.prod(costs.get(change, 1.5) for change in changes(variant))
+
+    async def run_study(study, try_one):
+        while (point := study.ask()) is not None:
+            study.tell(point, await try_one(point))
+
+    search = CompletingSearch({}, stock, complete, screen, run_study)
+    asyncio.run(search.run(Space((branch,))))
+    return search, timed
+
+
+def test_each_structure_gets_one_try_and_only_those_that_gain_are_combined():
+    assert [len(changes) for changes in structures({})[1]] == [1] * 5
+    search, timed = structures({"2d": 0.8, "16": 0.9})
+    assert [changes for changes in timed if len(changes) > 1] == [{"2d", "16"}]
+    assert str(search.ranking()[0][0]) == "structure split=16 tiling=2d"
+
+
+def test_a_structure_that_changes_no_code_is_not_timed_and_one_cut_short_is_left_open():
+    search, timed = structures({}, same=["1d", "looped"], late=["4"])
+    assert (timed, search.is_finished) == ([{"2d"}, {"16"}], False)

@@ -34,7 +34,7 @@ class KernelCall:
         return self.writes(name) and (name == _WORKSPACE or (is_new and name.startswith("out")))
 
     def writes(self, name: str) -> bool:
-        """A mix-order reduction leaves its partial sums in the workspace. Other uses are scratch."""
+        """The workspace is scratch, unless a mix-order reduction leaves its sums there."""
         return "out_ptr" in name or (name == _WORKSPACE and "RSPLIT_SIZE" in self.source.metadata)
 
 

@@ -31,7 +31,7 @@ def open_points() -> None:
 
 
 def may_cooperate(device: torch.device, rows: int, length: int) -> bool:
-    """The programs wait for each other, so at least two for each row must fit on the GPU at once."""
+    """The programs wait for each other, so two for each row must fit on the GPU at once."""
     fits = 2 * rows <= DeviceProperties.create(device).multi_processor_count
     return device.type == "cuda" and fits and length >= _LEAST_COOPERATIVE_ROW
 

@@ -1,4 +1,4 @@
-"""Choices about one Triton kernel: its tiles, its kind of reduction, and how it addresses memory."""
+"""Choices about one Triton kernel: its tiles, its kind of reduction, and its addressing."""
 
 from typing import Any
 

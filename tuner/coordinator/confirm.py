@@ -22,7 +22,7 @@ from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Outcome
 from tunesmith.workers.race import LEAST_GAIN
 
-_MOST_TRIED_SINGLY = 8  # each try compiles the whole graph
+_MOST_GROUPS = 8  # each costs a compile of the whole graph
 _TIED = "the whole graph was no faster with it"
 _HURTS = "the whole graph was faster without it"
 
@@ -40,7 +40,7 @@ Group = list[Proposal]
 
 
 async def confirm(subject: Subject, proposals: list[Proposal], services: Services) -> None:
-    """Add the subject's pins and what wins of the proposals to its plan. Say why others stay out."""
+    """Add the subject's pins, and the proposals that win, to its plan. Say why others stay out."""
     if not (proposals or subject.new_pins) or subject.problem is None:
         return
     async with contest(services.pool, subject.problem) as seated:
@@ -229,10 +229,12 @@ def _halves(group: Group) -> list[Group]:
 
 
 def _grouped(proposals: list[Proposal]) -> list[Group]:
-    """Singly if they are few, or else by rule and operator; the largest saving first."""
-    singly = len(proposals) <= _MOST_TRIED_SINGLY
-    groups: dict[object, Group] = defaultdict(list)
+    """By operator and rule, and then finer while they are few. The largest saving goes first."""
+    kinds: dict[tuple[str, str], Group] = defaultdict(list)
     for proposal in sorted(proposals, key=lambda proposal: -proposal.saving):
-        site = proposal.site_key
-        groups[site if singly else (operator_of(site), proposal.variant.name)].append(proposal)
-    return sorted(groups.values(), key=lambda group: -_saving(group))
+        kinds[operator_of(proposal.site_key), proposal.variant.name].append(proposal)
+    groups = list(kinds.values())
+    while len(groups) < min(len(proposals), _MOST_GROUPS):
+        groups.remove(largest := max((group for group in groups if group[1:]), key=_saving))
+        groups += _halves(largest)
+    return sorted(groups, key=lambda group: -_saving(group))
