@@ -24,8 +24,8 @@ class Suite:
     """A file with WORKLOADS. To be reduced, it must make its tensors with its `t` and `ids`."""
 
     def __init__(self, path, device):
-        self._module = _load(path, device)
-        self._on_meta = _load(path, "meta")
+        self._module = load(path, device)
+        self._on_meta = load(path, "meta")
         self.names = list(self._module.WORKLOADS)
 
     def make(self, name, reduced):
@@ -74,7 +74,7 @@ class _Largest(TorchFunctionMode):
         return result
 
 
-def _load(path, device):
+def load(path, device):
     spec = importlib.util.spec_from_file_location("suite", path)
     module = importlib.util.module_from_spec(spec)
     with mock.patch.dict(os.environ, WORKLOAD_DEVICE=device):
