@@ -67,6 +67,16 @@ def test_stock_siblings_join_unless_their_weights_come_later():
     assert "own_column <" in merged and "row < 4" in merged and "across <" not in merged
 
 
+def test_attention_reads_unsplit_results_where_they_lie():
+    def model(x, *weights):
+        heads = (linear(x, w).unflatten(-1, (-1, 64)).transpose(1, 2) for w in weights)
+        return torch.nn.functional.scaled_dot_product_attention(*heads)
+
+    weights = (halves(1024, 64) for _ in range(3))
+    launches, _ = generated(move_to_cuda(capture(model, halves(1, 16, 64), *weights).graph))
+    assert launches == ["tem"]
+
+
 def test_a_channels_last_convolution_copies_only_its_weights():
     def block(x, weight, bias):
         return silu(conv2d(x, weight, bias, padding=3, groups=32))

@@ -44,8 +44,8 @@ def test_attention_reads_unsplit_results_where_they_lie(db):
         heads = (linear(x, w).unflatten(-1, (-1, 64)).transpose(1, 2) for w in weights)
         return scaled_dot_product_attention(*heads)
 
-    weights = [cuda(torch.bfloat16, 2048, 256, scale=1 / 16) for _ in range(3)]
-    check(db, model, [cuda(torch.bfloat16, 1, 16, 256), *weights], roundings=8, programs=64)
+    weights = [cuda(torch.bfloat16, 4096, 256, scale=1 / 16) for _ in range(3)]
+    check(db, model, [cuda(torch.bfloat16, 1, 16, 256), *weights], roundings=8)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

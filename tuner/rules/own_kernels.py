@@ -85,8 +85,8 @@ def streamed_weights(*operands: Tensor, beta: Any = 1, alpha: Any = 1, **setting
     *bias, x, weight = operands
     request_pass(merge_siblings)
     blocking = [*map(int, skinny_product.Blocking(**settings))]
-    result: Tensor
-    (result,) = skinny_products()(x, [weight], bias or [None], blocking, _uses_tf32(x), [True])
+    biases = [bias[0] if bias else None]
+    result: Tensor = skinny_products()(x, [weight], biases, blocking, _uses_tf32(x), [True])[0]
     return result
 
 
