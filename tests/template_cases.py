@@ -65,6 +65,11 @@ def templates_run(db, function, *inputs, backward=False, options=None, **changes
 
 
 def _simulate(db):
+    from triton import language
+    from triton.language.extra import libdevice
+
+    libdevice.sqrt = lambda x: language.sqrt(x)  # the interpreter has no libdevice
+    libdevice.rsqrt = lambda x: language.rsqrt(x)
     inductor_templates._suits_triton = lambda *_: True
     options = {"cpu_backend": "triton"}
     image = torch.randn(2, 32, 5, 3).contiguous(memory_format=torch.channels_last)

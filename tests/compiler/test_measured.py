@@ -42,7 +42,7 @@ def made_up_timings(fused_time=0.1):
         (Scheduler, "compile_kernel", lambda *_, **__: (None, None)),
         (Scheduler, "benchmark_fused_nodes", answering("epilogue", (0.5, ""))),
         (Scheduler, "benchmark_codegened_module", answering("fused", (fused_time, ""))),
-        (pad_mm, "has_triton", lambda: True),
+        (pad_mm, "can_pad", lambda a, b, *_: b.shape[1] % 8 > 0),
         (pad_mm, "is_mm_compute_bound", lambda *_: True),
         (pad_mm, "get_cached_should_pad", answering("padding", True)),
     ]

@@ -31,7 +31,7 @@ def gpu_of(device: torch.device) -> Gpu:
     """An H100 where none is in sight, as on a cluster's head. Each trial asks its own device."""
     try:
         found = torch.cuda.get_device_properties(device)
-    except (AssertionError, RuntimeError):
+    except (AssertionError, RuntimeError, ValueError):
         return H100
     capability = 10 * found.major + found.minor
     return Gpu(capability, found.shared_memory_per_block_optin, found.multi_processor_count)

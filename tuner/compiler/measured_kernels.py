@@ -83,7 +83,7 @@ def _selection_of(choices: Any) -> _Selection | None:
 
 
 def _time_choices(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    choices = args[6]
+    choices = args[6] if len(args) > 6 else kwargs.get("choices", ())
     selection = _selection_of(choices)
     if selection and selection.winner in choices:
         timings = {choice: 1.0 if choice is selection.winner else 2.0 for choice in choices}

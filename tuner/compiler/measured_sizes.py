@@ -24,21 +24,21 @@ def intercept() -> None:
     wrap(CoordescTuner, "autotune_single_field", _split)
 
 
-def _pad(stock: Callable[..., bool], match: Any, a: Any, b: Any, op: Any, input: Any = None) -> Any:
-    key = key_of(_describe_padding, match, op, (a, b, input))
+def _pad(stock: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+    key = key_of(functools.partial(_describe_padding, *args, **kwargs))
     answer = answer_to(key, PADDING)
-    pad = bool(answer["pad"] if answer else stock(match, a, b, op, input))
+    pad = bool(answer["pad"] if answer else stock(*args, **kwargs))
     note(key, PADDING, pad=pad)
     return pad
 
 
-def _describe_padding(match: Any, op: Any, operands: tuple[Any, ...]) -> Any:
+def _describe_padding(match: Any, a: Any, b: Any, op: Any, input: Any = None) -> Any:
     from torch._inductor.fx_passes.pad_mm import should_exclude_padding_time
 
     def hint(n: Any) -> Any:
         return [n.node.hint] if isinstance(n, torch.SymInt) else n
 
-    tensors = [tensor for tensor in operands if tensor is not None]
+    tensors = [tensor for tensor in (a, b, input) if tensor is not None]
     layouts = [[str(t.dtype), *map(hint, (*t.shape, *t.stride()))] for t in tensors]
     is_free = [should_exclude_padding_time(match, name) for name in ("mat1", "mat2")]
     return [PADDING, str(op), layouts, is_free]

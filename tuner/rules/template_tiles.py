@@ -23,6 +23,7 @@ _LEAST_SUMS, _LEAST_SUMS_OF_MANY, _MOST_SUMS = 4, 32, 128
 _LEAST_STEP = 64  # bytes of a row in each step, as a load fetches no fewer efficiently
 _USUAL_GROUP = 8
 _SMALL_TILE = 64 * 32  # up to this, a tile pays only by giving idle processors work
+_MOST_ASPECT = 4  # a thinner tile loads more for each product than a square one half its size
 _MOST_WAVES = 8  # of small tiles
 _FULL_ENOUGH = 0.7  # of the processors, for a larger tile to be the better start
 _SHALLOW = 256  # up to this depth a product is bound by memory, and wants many blocks in flight
@@ -51,12 +52,19 @@ def tile_grid(
         is_crowded = batch * down * across > _MOST_WAVES * gpu.processors
         if can_grow and is_crowded and rows * columns <= _SMALL_TILE:
             return False
+        short, long = sorted((rows, columns))
+        if long > _MOST_ASPECT * short and short < fitted[f"block_{'mn'[rows > columns]}"][-1]:
+            return False
         loop = loops[point.get("loads", "plain")]
         # Of equals, one: stages beyond the steps, and orders of tiles that all run at once.
-        if point["stages"] > -(-loop.depth // point["block_k"]) + 1:
+        steps = -(-loop.depth // point["block_k"])
+        if point["stages"] > steps + 1 or (point["stages"] == 1 and steps > 2 and loop.is_aligned):
             return False
         has_order = min(down, across) > 1 and down * across > 2 * gpu.processors
-        if not has_order and point.get("group_m", _USUAL_GROUP) != _USUAL_GROUP:
+        if (
+            not (has_order and point["fused"])
+            and point.get("group_m", _USUAL_GROUP) != _USUAL_GROUP
+        ):
             return False
         if loop.descriptor_axes and warps < 4:  # which Inductor avoids as unsafe
             return False
