@@ -18,6 +18,8 @@ from tunesmith.compiler import kernels
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.space.variant import LAUNCH, PINNED, STRUCTURE, Variant
 
+OPERATORS = (".tanh()", ".sin()")
+
 
 def structure(**choices):
     return Variant.of(STRUCTURE, choices)
@@ -39,13 +41,17 @@ def test_a_choice_reaches_its_own_loops_in_each_layer_of_the_users_compile(db):
     }
     tanh = groups["fused tanh f32[8,64]"]
     assert [node.op for node in tanh.problem.graph.nodes] == ["input", "aten.tanh.default"]
-    assert "scalar" in tanh.offers["tiling"]
+    widest = tanh.offers["vector_width"][-1]
 
-    publish(db, captured, Plan({tanh.site_key: structure(tiling="scalar")}))
+    publish(db, captured, Plan({tanh.site_key: structure(vector_width=widest)}))
     tunesmith.enable(db)
     result, code = generated_code(model, *inputs)
     torch.testing.assert_close(result, model(*inputs))
-    assert ("std::tanh" in code, ".tanh()" in code, ".sin()" in code) == (True, False, True)
+    functions = code.split('extern "C"')
+    wide = {
+        op: ["VectorizedN<float,4>" in each for each in functions if op in each] for op in OPERATORS
+    }
+    assert (all(wide[".tanh()"]), any(wide[".sin()"]), all(wide.values())) == (True, False, True)
 
 
 @pytest.mark.parametrize(

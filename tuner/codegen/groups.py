@@ -85,6 +85,7 @@ class _Grouping:
         self._samples = samples
         self._indices = indices
         self._repeatable = set(operator_nodes(graph))
+        self._storers = {name: n for fused in schedule.fused for name, n in fused.stored.items()}
 
     def groups(self, heard: list[Offer], total_seconds: float) -> Iterator[Group]:
         regions = [
@@ -123,9 +124,12 @@ class _Grouping:
 
     def _members(self, kernels: Sequence[Fused]) -> set[int]:
         origins = {node for fused in kernels for node in fused.origins}
+        # Inductor also lists some nodes whose results a kernel only loads.
+        loaded = {self._storers.get(buffer) for fused in kernels for buffer in fused.reads}
+        loaded -= {node for fused in kernels for node in fused.computed}
         members = {
             node
-            for node in origins
+            for node in origins - loaded
             if is_generated(node) and self._indices.get(node) in self._repeatable
             if "inductor_rand" not in str(node.target)  # eager draws other numbers from a seed
         }
@@ -144,7 +148,7 @@ class _Grouping:
         stored = {
             self._indices[value]
             for fused in kernels
-            for node in fused.stored
+            for node in fused.stored.values()
             for value in _items_of(node) or [node]
         }
         part = self._graph.part(members)

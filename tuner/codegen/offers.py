@@ -68,6 +68,6 @@ def grouped(kernels: list[Fused], offers: list[Offer]) -> list[list[Fused]]:
 
 def _normalising(stages: list[Fused], kernels: list[Fused]) -> list[Fused]:
     """The first that reads both a split reduction's input and its result. Unsplit, they fuse."""
-    source, result = stages[0].reads, stages[-1].writes
+    source, result = stages[0].reads, set(stages[-1].stored)
     others = (kernel for kernel in kernels if kernel not in stages)
     return [kernel for kernel in others if kernel.reads & source and kernel.reads & result][:1]

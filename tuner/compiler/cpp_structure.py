@@ -34,24 +34,27 @@ def _vectors(stock: Any, select: Any, functions: Any, all_sizes: Any) -> Any:
     bodies = _get_loop_body(functions)
     kept, reduced = max(all_sizes, key=lambda sizes: len(sizes[1]))
     sizes = [*kept, *reduced]
-    offered: dict[str, list[int]] = {_SCALAR: []} if loops else {}
-    # Tails are generated apart, and a dynamic size could have one that no trial met.
-    is_free = is_static(*sizes)
-    if is_free and all(t in cpp.VECTORIZABLE_DTYPES for t in _get_dtype_from_loopbodies(bodies)):
-        for others in _vectorisable(bodies, len(sizes), may_transpose=not reduced):
-            if others != loops:
+    # What follows a reduction lacks the reduced loops.
+    accesses = [[*steps, *[0] * len(sizes)] for body in bodies for steps in strides_of(body)]
+    gathers = any(steps[loop] > 1 for steps in accesses for loop in loops[-1:])
+    offered: dict[str, list[int]] = {}
+    if loops and (gathers or any(body.indirect_vars for body in bodies)):
+        offered[_SCALAR] = []
+    if all(dtype in cpp.VECTORIZABLE_DTYPES for dtype in _get_dtype_from_loopbodies(bodies)):
+        for others in _vectorisable(accesses, len(sizes), may_transpose=not reduced):
+            # Tails are generated apart, and a dynamic size could have one that no trial met.
+            if others != loops and is_static(*(sizes[loop] for loop in others)):
                 offered["+".join(f"loop{loop}" for loop in others)] = others
     loops = offered.get(picker.pick("tiling", offered) or "", loops)
     width = widths[0] if widths else cpu_vec_isa.pick_vec_isa().nelements(torch.float)
-    if is_free and len(loops) == 1:
-        wider = [str(width * times) for times in _WIDER if width * times <= sizes[loops[0]]]
+    if len(loops) == 1 and is_static(size := sizes[loops[0]]):
+        wider = [str(width * times) for times in _WIDER if width * times <= size]
         width = int(picker.pick("vector_width", wider) or width)
     return [width] * len(loops), loops, *more
 
 
-def _vectorisable(bodies: list[Any], depth: int, *, may_transpose: bool) -> list[list[int]]:
+def _vectorisable(accesses: list[list[int]], depth: int, *, may_transpose: bool) -> list[list[int]]:
     """Each loop along which some tensor is contiguous; and each of those with the innermost."""
-    accesses = [steps for body in bodies for steps in strides_of(body)]
-    loops = sorted({loop for steps in accesses for loop, step in enumerate(steps) if step == 1})
+    loops = [loop for loop in range(depth) if any(steps[loop] == 1 for steps in accesses)]
     tiles = [[loop, depth - 1] for loop in loops[:-1]] if depth - 1 in loops else []
-    return [[loop] for loop in loops if loop < depth] + (tiles if may_transpose else [])
+    return [[loop] for loop in loops] + (tiles if may_transpose else [])

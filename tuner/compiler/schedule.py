@@ -30,9 +30,8 @@ class Fused:
     anchors: list[Node]  # those that name it
     computed: list[Node]  # the anchor of each of its loops
     origins: set[Node]
-    stored: set[Node]
+    stored: dict[str, Node]  # by buffer, for other kernels to read
     reads: set[str]  # buffers
-    writes: set[str]
     mutates: bool
 
 
@@ -87,7 +86,8 @@ def _fused(lowering: Any, kernels: dict[str, str]) -> list[Fused]:
     for node in lowering.scheduler.nodes:
         if node.is_template() or node.is_foreach():
             continue
-        loops = node.get_nodes() if isinstance(node, SchedulerNode | FusedSchedulerNode) else []
+        is_generated = isinstance(node, SchedulerNode | FusedSchedulerNode)
+        loops: Sequence[Any] = node.get_nodes() if is_generated else []
         names = [kernels[name] for loop in loops if (name := loop.get_name()) in kernels]
         made = [(loop, anchor) for loop in loops if (anchor := anchor_of(loop)) is not None]
         if names and made:
@@ -97,22 +97,24 @@ def _fused(lowering: Any, kernels: dict[str, str]) -> list[Fused]:
                     anchors_of(loops),
                     [anchor for _, anchor in made],
                     {origin for loop in loops for origin in loop.node.origins},
-                    {anchor for loop, anchor in made if _is_read_outside(loop, loops)},
+                    {name: anchor for loop, anchor in made for name in _read_outside(loop, loops)},
                     {access.name for access in node.read_writes.reads},
-                    set(node.get_buffer_names()),
                     any(buffer.get_mutations() for loop in loops for buffer in loop.get_outputs()),
                 )
             )
     return found
 
 
-def _is_read_outside(loop: Any, loops: Sequence[Any]) -> bool:
-    users = (user for buffer in loop.get_outputs() for user in buffer.users)
-    return any(user.node not in loops and not user.is_weak for user in users)
+def _read_outside(loop: Any, loops: Sequence[Any]) -> list[str]:
+    return [
+        buffer.get_name()
+        for buffer in loop.get_outputs()
+        if any(user.node not in loops and not user.is_weak for user in buffer.users)
+    ]
 
 
 def _strides(lowering: Any) -> dict[Node, tuple[int, ...]]:
-    found = {}
+    found: dict[Node, tuple[int, ...]] = {}
     for buffer in lowering.buffers:
         node = buffer.get_origin_node() or max(buffer.origins, default=None)
         if node is not None and isinstance(layout := buffer.layout, ir.Layout):

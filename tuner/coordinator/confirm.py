@@ -138,7 +138,8 @@ class _Confirmation:
         return faults
 
     async def _one_by_one(self, groups: list[Group]) -> None:
-        subject, small = self._subject, []  # those too small to show alone get one try together
+        subject = self._subject
+        small: Group = []  # too small to show alone, so they get one try together
         while groups:
             group = groups.pop(0)
             if not self._clock.may_confirm:

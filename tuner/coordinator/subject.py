@@ -1,6 +1,6 @@
 """One captured graph while it is tuned: its plan so far, and what became of each site."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -69,10 +69,12 @@ class Subject:
     ) -> list[Use]:
         """List them all among its sites, and return those that are not too small."""
         uses = sorted(uses, key=lambda use: -use.seconds)
+        seconds: dict[str, float] = defaultdict(float)  # sites that differ can share a task
         for use in uses:
+            seconds[use.task.record.key] += use.seconds
             label = use.task.record.label
             self.sites[use.site_key] = SiteRecord(use.site_key, label, use.occurrences, note=MINOR)
-        return [use for use in uses if use.seconds >= least_share * total_seconds]
+        return [use for use in uses if seconds[use.task.record.key] >= least_share * total_seconds]
 
     def explain(self, site_keys: Iterable[str], note: str | None) -> None:
         for key in site_keys:

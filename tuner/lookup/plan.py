@@ -18,7 +18,7 @@ from tunesmith.graph import operators
 from tunesmith.graph.site import operator_of
 from tunesmith.rules.registry import Rule, Rules
 from tunesmith.space.space import Branch
-from tunesmith.space.variant import ATEN, LAUNCH, PINNED, STRUCTURE, Variant
+from tunesmith.space.variant import ATEN, LAUNCH, PINNED, STRUCTURE, Variant, is_pin
 
 _CACHE_FORMAT = 2  # raise it when the same plan starts to give other code
 # Choices that act through a hook in Inductor, by the first part of their keys. Each module has
@@ -55,11 +55,7 @@ class Plan:
     @property
     def changes(self) -> dict[str, Variant]:
         """The choices that are not stock's own, pinned."""
-        return {
-            site: variant
-            for site, variant in self.choices.items()
-            if variant.name != PINNED and operator_of(site) != "measured"
-        }
+        return {site: v for site, v in self.choices.items() if not is_pin(site, v.name)}
 
     def without(self, kind: str) -> "Plan":
         return Plan({site: v for site, v in self.choices.items() if operator_of(site) != kind})

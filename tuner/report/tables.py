@@ -13,6 +13,7 @@ from rich.text import Text
 from tunesmith.report.result import MINOR, GraphReport, Result, SiteReport
 from tunesmith.report.units import counted, duration, gain, times
 from tunesmith.space.ranges import SizeRange, Span
+from tunesmith.space.variant import is_pin
 
 _PLAIN_WIDTH = 200  # a log is searched, so its lines should stay whole
 _NUMERIC = ("count", "stock", "tuned", "gain", "trials", "time", "changes")
@@ -101,6 +102,11 @@ def _site_row(site: SiteReport) -> list[object]:
     ]
 
 
+def _changes(stored: Any) -> int:
+    _, choices = Span.split_from(stored)
+    return sum(not is_pin(site, choices[site].get("name")) for site in choices)
+
+
 def status_view(overview: Mapping[str, Any]) -> RenderableType:
     trials = overview["trials"]
     by_status = ", ".join(f"{count} {status}" for status, count in sorted(trials.items()))
@@ -113,7 +119,7 @@ def status_view(overview: Mapping[str, Any]) -> RenderableType:
             plan["workload"],
             plan["label"],
             f"{plan['target']['model']}, torch {plan['target']['torch']}",
-            len(Span.split_from(plan["choices"])[1]),
+            _changes(plan["choices"]),
             times(gain(plan["stock_seconds"], plan["seconds"])),
             "finished" if plan["searched"] else "unfinished",
         ]

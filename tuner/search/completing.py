@@ -52,7 +52,7 @@ class CompletingSearch:
         variant = await self._completed(point)
         if variant == self.stock:
             return self._results.get(variant, 1.0)
-        return variant and await self._result(variant)
+        return await self._result(variant) if variant else None
 
     async def _completed(self, point: Variant) -> Variant | None:
         try:
