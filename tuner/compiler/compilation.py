@@ -151,7 +151,8 @@ class Compilation:
 
 
 def _is_cut_by_ddp() -> bool:
-    return getattr(torch._guards.TracingContext.try_get(), "ddp_optimizer_ctx", None) is not None
+    pieces = getattr(torch._guards.TracingContext.try_get(), "ddp_optimizer_ctx", None)
+    return all(hasattr(pieces, name) for name in ("metadata_per_bucket", "curr_bucket"))
 
 
 def all_real(values: Sequence[Any]) -> bool:

@@ -54,7 +54,7 @@ class DynamicSizes:
 
     def stride_reader(self, results: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]] | None:
         """From a call's arguments to its results' strides, if a copy can be given those."""
-        strides = [_formula(v)[1] if isinstance(v, Tensor) else [] for v in results]
+        strides: list[Any] = [_formula(v)[1] if isinstance(v, Tensor) else [] for v in results]
         if 0 in tree_leaves(strides) or not _symbols(strides) <= set(self.symbols):
             return None
 

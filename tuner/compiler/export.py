@@ -79,7 +79,7 @@ class Export(Compilation):
     def _ends(self) -> list[Any]:
         """Of each symbol, as declared: the trace's own have lost the sizes 0 and 1."""
         declared = dict(getattr(self.module, "range_constraints", None) or {})
-        numbers = [value for value in self.flat_inputs if isinstance(value, torch.SymInt)]
+        numbers: list[Any] = [v for v in self.flat_inputs if isinstance(v, torch.SymInt)]
         return [
             declared.get(number.node.expr) or number.node.shape_env.var_to_range[number.node.expr]
             for number in numbers

@@ -59,7 +59,7 @@ class Lifted:
     def _copy(self, node: Node, held: Any) -> None:
         if isinstance(held, Tensor) and all_real([held]):
             # A number in the program's text. Inductor inlines it, and so must the workers.
-            kind = {"dtype": held.dtype, "device": held.device}
+            kind: Any = {"dtype": held.dtype, "device": held.device}
             self._copies[node] = self._graph.call_function(
                 aten.full.default, ([], held.item()), kind
             )

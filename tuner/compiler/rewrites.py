@@ -54,12 +54,13 @@ class Rewrites:
         edits: list[passes.Pass] = []
         table = _Table(self.decompositions, asked).over(stock)
         tag = f"{compiler_config.cache_key_tag}+tunesmith-{self.tag}"
+        hooks: list[Hook] = [partial(editing_kernels, self.edit_kernel), *self.hooks]
 
         @contextmanager
         def in_force() -> Iterator[None]:
             # Untagged, a changed plan is ignored, and our code is served to a plain compile.
             with compiler_config.patch(cache_key_tag=tag), ExitStack() as stack:
-                for hook in (partial(editing_kernels, self.edit_kernel), *self.hooks):
+                for hook in hooks:
                     stack.enter_context(hook())
                 yield
 
