@@ -49,6 +49,7 @@ class Pool:
         workers = [start(num_cpus=0, num_gpus=int(on_gpu)) for _ in range(devices)]
         self._everyone = [*builders, *workers]
         self._locks = {worker: asyncio.Lock() for worker in workers}
+        self.seats = len(workers) * PROBLEMS_PER_DEVICE
         self._seats: asyncio.Queue[Worker] = asyncio.Queue()
         for worker in workers * PROBLEMS_PER_DEVICE:
             self._seats.put_nowait(worker)

@@ -24,8 +24,8 @@ class Clock:
         return 0.0 if self.interrupted else max(0.0, self._end - time.monotonic())
 
     @property
-    def may_search(self) -> bool:
-        return not self.interrupted and time.monotonic() < self._search_end
+    def search_seconds_left(self) -> float:
+        return 0.0 if self.interrupted else max(0.0, self._search_end - time.monotonic())
 
     @property
     def may_confirm(self) -> bool:

@@ -23,7 +23,7 @@ _NEAR_BEST = 1.15  # a screen is off by less than this nine times in ten
 
 
 async def decide(
-    task: Task, services: Services, *, beside: Contest | None = None
+    task: Task, services: Services, *, share: float = 1.0, beside: Contest | None = None
 ) -> DecisionRecord | None:
     """The task's decision, from an earlier run if it has one. None if time ran out first."""
     journal = services.journal
@@ -34,9 +34,15 @@ async def decide(
     if earlier and is_valid and earlier.searched == task.space.key:
         return earlier
     async with contest(services.pool, task.problem, beside=beside) as seated:
-        if not services.clock.may_search:
+        if not services.may_search:
             return incumbent
-        return journal.add_decision(await _Deciding(task, task_id, seated, services).run(incumbent))
+        deciding = _Deciding(task, task_id, seated, services.for_turn(share))
+        return journal.add_decision(await deciding.run(incumbent))
+
+
+def was_cut_short(decision: DecisionRecord | None) -> bool:
+    """For lack of time, and not because stock failed."""
+    return decision is None or (decision.searched is None and decision.stock_seconds is not None)
 
 
 class _Deciding:
@@ -91,27 +97,27 @@ class _Deciding:
         async def try_one(variant: Variant) -> None:
             study.tell(variant, await screen(variant))
 
-        clock = self._services.clock
+        services = self._services
         running: set[asyncio.Task[None]] = set()
         # One round in any case, now that the baseline is paid for.
-        may_start = clock.may_search or (self._is_first_round and not clock.interrupted)
+        may_start = services.may_search or (self._is_first_round and not services.clock.interrupted)
         self._is_first_round = False
         async with asyncio.TaskGroup() as group:
             while True:
-                while may_start and len(running) < self._services.pool.builders:
+                while may_start and len(running) < services.pool.builders:
                     if (variant := study.ask()) is None:
                         break
                     running.add(group.create_task(try_one(variant)))
                 if not running:
                     return
                 _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                may_start = clock.may_search
+                may_start = services.may_search
 
     async def _complete(self, point: Variant) -> Variant | None:
         if self._task.complete is None:
             return point
         try:
-            completed = await self._task.complete(point, self._seated)
+            completed = await self._task.complete(point, self._seated, self._services)
         except TrialError as error:
             failure = TrialRecord("screen", point.to_json(), error.status, error.reason)
             self._services.record(self._task_id, failure)

@@ -1,6 +1,8 @@
 """What every stage of a job works with."""
 
-from dataclasses import dataclass
+import math
+import time
+from dataclasses import dataclass, replace
 
 from tunesmith.coordinator.clock import Clock
 from tunesmith.report.progress import Progress
@@ -15,6 +17,16 @@ class Services:
     journal: Journal
     clock: Clock
     progress: Progress
+    search_end: float = math.inf  # of one task's turn
+
+    @property
+    def may_search(self) -> bool:
+        return bool(self.clock.search_seconds_left) and time.monotonic() < self.search_end
+
+    def for_turn(self, share: float) -> "Services":
+        """For a task that starts now, and may take this share of the search time that is left."""
+        end = time.monotonic() + share * self.clock.search_seconds_left
+        return replace(self, search_end=min(end, self.search_end))
 
     def record(self, task_id: int, trial: TrialRecord) -> int:
         self.progress.trials += 1

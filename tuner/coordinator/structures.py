@@ -8,7 +8,7 @@ from tunesmith.codegen.groups import Group, find_groups
 from tunesmith.codegen.harvest import HarvestedKernel, Marked, harvest
 from tunesmith.codegen.structure import EVERY_KERNEL, structure_branch
 from tunesmith.compiler.options import generates_triton
-from tunesmith.coordinator.decide import decide
+from tunesmith.coordinator.decide import decide, was_cut_short
 from tunesmith.coordinator.launches import launch_task
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
@@ -31,16 +31,13 @@ async def structure_layer(services: Services, subject: Subject) -> list[Use]:
         return []
     candidate = whole.candidate(subject.plan.without(STRUCTURE), subject.rules)
     groups: list[Group] = await services.pool.inspect(find_groups, whole, candidate)
-    uses = [
-        Use(group.site_key, group.occurrences, group.seconds, _task(group, services))
-        for group in groups
-    ]
+    uses = [Use(group.site_key, group.occurrences, group.seconds, _task(group)) for group in groups]
     total = groups[0].graph_seconds if groups else 0.0
     # A structure rarely saves more than half, and what it saves must show in the whole graph.
     return subject.worth_tuning(uses, total, LEAST_GAIN[whole.device])
 
 
-def _task(group: Group, services: Services) -> Task:
+def _task(group: Group) -> Task:
     problem, branch = group.problem, structure_branch(group.offers)
     key = digest(STRUCTURE, problem.graph.key, problem.options)
     has_launches = generates_triton(problem.device, problem.options)
@@ -51,7 +48,7 @@ def _task(group: Group, services: Services) -> Task:
         problem,
         partial(_candidate, problem),
         stock=Variant.of(STRUCTURE, branch.start),
-        complete=_Launching(problem, services).complete if has_launches else None,
+        complete=_Launching(problem).complete if has_launches else None,
     )
 
 
@@ -63,35 +60,38 @@ def _candidate(problem: GraphProblem, variant: Variant) -> GraphCandidate:
 class _Launching:
     """Tunes the launches of a structure's kernels, as stock's say little of what it can reach."""
 
-    def __init__(self, problem: GraphProblem, services: Services) -> None:
+    def __init__(self, problem: GraphProblem) -> None:
         self._problem = problem
-        self._services = services
         self._one_at_a_time = asyncio.Lock()  # each holds a kernel's inputs on the device
         self._by_kernels: dict[frozenset[str], Variant] = {}
 
-    async def complete(self, structure: Variant, seated: Contest) -> Variant | None:
+    async def complete(
+        self, structure: Variant, seated: Contest, services: Services
+    ) -> Variant | None:
         marked = Marked.of(_candidate(self._problem, structure))
         kernels: list[HarvestedKernel] = await seated.examine(marked, harvest)
         sources = frozenset(kernel.problem.call.source.key for kernel in kernels)
         async with self._one_at_a_time:
             if sources not in self._by_kernels:  # many choices turn out to change nothing
-                if (launches := await self._launches(kernels, seated)) is None:
+                if (launches := await _launches(kernels, seated, services)) is None:
                     return None
                 self._by_kernels[sources] = replace(
                     structure, inner=tuple(sorted(launches.items()))
                 )
         return self._by_kernels[sources]
 
-    async def _launches(
-        self, kernels: list[HarvestedKernel], seated: Contest
-    ) -> dict[str, Variant] | None:
-        least = _LEAST_SHARE * sum(kernel.seconds for kernel in kernels)
-        launches = {}
-        for kernel in sorted(kernels, key=lambda kernel: kernel.seconds):
-            if kernel.seconds >= least and (task := launch_task(kernel)):
-                decision = await decide(task, self._services, beside=seated)
-                if decision is None or (decision.searched is None and decision.note is None):
-                    return None
-                if (launch := Variant.from_json(decision.variant)) != STOCK:
-                    launches[kernel.problem.call.source.shape_key] = launch
-        return launches
+
+async def _launches(
+    kernels: list[HarvestedKernel], seated: Contest, services: Services
+) -> dict[str, Variant] | None:
+    """By shape; of kernels that share one, the costliest decides. None if time ran out."""
+    least = _LEAST_SHARE * sum(kernel.seconds for kernel in kernels)
+    launches = {}
+    for kernel in sorted(kernels, key=lambda kernel: kernel.seconds):
+        if kernel.seconds >= least and (task := launch_task(kernel)):
+            decision = await decide(task, services, beside=seated)
+            if was_cut_short(decision):
+                return None
+            if decision and (launch := Variant.from_json(decision.variant)) != STOCK:
+                launches[kernel.problem.call.source.shape_key] = launch
+    return launches

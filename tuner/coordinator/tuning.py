@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tunesmith.coordinator.confirm import Proposal, confirm
-from tunesmith.coordinator.decide import decide, fallback_for
+from tunesmith.coordinator.decide import decide, fallback_for, was_cut_short
 from tunesmith.coordinator.layers import LAUNCH, Layer, layers_of
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
@@ -20,6 +20,8 @@ from tunesmith.workers.errors import TrialError
 
 T = TypeVar("T")
 Decisions = dict[tuple[str, str], DecisionRecord | None]  # by task identity
+
+_LEAST_WEIGHT = 1e-9  # seconds; a graph may have been compiled and never called
 
 
 async def tune_subjects(subjects: list[Subject], services: Services) -> None:
@@ -59,17 +61,34 @@ async def _decide_all(uses: dict[Subject, list[Use]], services: Services) -> Dec
         for use in found:
             tasks.setdefault(use.task.identity, use.task)
             seconds[use.task.identity] += subject.captured.calls * use.seconds
-    order = sorted(tasks, key=seconds.__getitem__, reverse=True)
-    services.progress.begin_search(len(order))
+    waiting = sorted(tasks, key=seconds.__getitem__, reverse=True)
+    services.progress.begin_search(len(waiting))
+    decisions: Decisions = {}
+    # Each gets a turn by its weight, so that none starves. Those cut short share what is left.
+    for is_last in (False, True):
+        shares = _shares([seconds[key] for key in waiting], services.pool.seats)
+        turns = zip(waiting, shares, strict=True)
+        made = await _all(_turn(tasks[key], share, services, is_last) for key, share in turns)
+        decisions |= dict(zip(waiting, made, strict=True))
+        waiting = [key for key in waiting if was_cut_short(decisions[key])]
+    return decisions
 
-    async def decide_one(task: Task) -> DecisionRecord | None:
-        decision = await decide(task, services)
+
+def _shares(weights: list[float], at_once: int) -> list[float]:
+    """Of the time that is left as each task starts."""
+    weights = [weight + _LEAST_WEIGHT for weight in weights]
+    return [min(1.0, at_once * weight / sum(weights[at:])) for at, weight in enumerate(weights)]
+
+
+async def _turn(
+    task: Task, share: float, services: Services, is_last: bool
+) -> DecisionRecord | None:
+    decision = await decide(task, services, share=share)
+    if is_last or not was_cut_short(decision):
         services.progress.end_task(
             gain(decision.stock_seconds, decision.seconds) if decision else None
         )
-        return decision
-
-    return dict(zip(order, await _all(decide_one(tasks[key]) for key in order), strict=True))
+    return decision
 
 
 async def _conclude(
