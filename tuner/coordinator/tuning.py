@@ -69,7 +69,9 @@ async def _decide_all(uses: dict[Subject, list[Use]], services: Services) -> Dec
         shares = _shares([seconds[key] for key in waiting], services.pool.seats)
         turns = zip(waiting, shares, strict=True)
         made = await _all(_turn(tasks[key], share, services, is_last) for key, share in turns)
-        decisions |= dict(zip(waiting, made, strict=True))
+        decisions |= {
+            key: new or decisions.get(key) for key, new in zip(waiting, made, strict=True)
+        }
         waiting = [key for key in waiting if was_cut_short(decisions[key])]
     return decisions
 
