@@ -13,6 +13,8 @@ from torch._inductor.graph import GraphLowering
 from torch.utils import _triton
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
+from tests.compiler.fake_h100 import generate, move_to_cuda
+from tests.flex_calls import traced
 from tunesmith.capture.call import capture_calls
 from tunesmith.codegen.source import KernelSource
 from tunesmith.compiler import kernels, replay
@@ -25,7 +27,7 @@ TRITON = {"cpu_backend": "triton", "compile_threads": 1}
 def listing_kernels(found):
     """Triton is written for CPU tensors, and neither compiled nor run."""
 
-    def generate(lowering):
+    def written(lowering):
         found.append(lowering.codegen()[0].value.count("extern_kernels."))
         lowering.cache_key, lowering.cache_path, lowering.cache_linemap = "", __file__, []
         values = [node and node.meta["val"] for node in lowering.graph.output_node().args[0]]
@@ -39,7 +41,7 @@ def listing_kernels(found):
         return text
 
     with (
-        mock.patch.object(GraphLowering, "compile_to_module", generate),
+        mock.patch.object(GraphLowering, "compile_to_module", written),
         mock.patch.object(scheduler, "has_triton", lambda: True),
         mock.patch.object(_triton, "triton_hash_with_backend", lambda: "unused"),
         replay.bypassing_caches(),
@@ -60,12 +62,13 @@ def checkpointed(**how):
 
 
 def with_a_loss():
-    def model(x, w, labels):
-        logits = nn.functional.layer_norm(x * w.exp()[0], (8,)) @ w.T
+    def model(x, w, gain, labels):
+        # Only a parameter is cheaper to save than the row that is computed from it.
+        logits = nn.functional.layer_norm(x * gain[0].exp(), (8,)) @ w.T
         return nn.functional.cross_entropy(logits, labels), logits
 
-    unaligned = torch.randint(8, (5,))[1:]
-    return model, torch.randn(4, 8), nn.Parameter(torch.randn(8, 8)), unaligned
+    weights = [nn.Parameter(torch.randn(8, 8)) for _ in range(2)]
+    return model, torch.randn(4, 8), *weights, torch.randint(8, (4,))
 
 
 def with_a_cache():
@@ -103,3 +106,12 @@ def test_a_replay_generates_the_users_kernels(case):
     assert ours == theirs
     assert len(theirs) > 2
     assert ("checkpoints" in captured.graph.to_json()) == ("checkpoints" in case)
+
+
+def test_an_unaligned_input_is_not_taken_for_aligned_on_a_gpu():
+    def is_assumed(x):
+        code = generate(move_to_cuda(traced(lambda x: -x, x)[0]), Rewrites("stock"))
+        return "(0,): [['tt.divisibility', 16]]" in code
+
+    values = torch.randn(65)
+    assert [is_assumed(values[:64]), is_assumed(values[1:])] == [True, False]

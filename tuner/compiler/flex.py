@@ -113,7 +113,7 @@ def _given_config(like: Any) -> list[Any]:
     from torch._inductor.virtualized import V
 
     node = V.graph.current_node
-    name = node.target.__name__
+    name = getattr(node.target, "__name__", "")
     given = operators.bind(operators.resolve(name), node.args, {})["kernel_options"]
     options = options_for(given, backward=name == operators.FLEX_BACKWARD)
     launch = {option.lower(): value for option, value in options.items()}

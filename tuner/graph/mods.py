@@ -29,12 +29,8 @@ class Mod:
         values = list(given)
         for step in self.steps:
             args, kwargs = map_refs((step.args, step.kwargs), values.__getitem__)
-            values.append(
-                _function(step.op)(
-                    *map_aggregate(args, convert),
-                    **{name: convert(value) for name, value in kwargs.items()},
-                )
-            )
+            args, kwargs = map_aggregate((args, kwargs), convert)
+            values.append(_function(step.op)(*args, **kwargs))
         return map_refs(self.returned, values.__getitem__)
 
     def maker_of(self, ref: Ref) -> Node | None:
