@@ -1,6 +1,6 @@
 """Measure one whole model under default, max-autotune and tunesmith.
 
-    python benchmarks/models.py WORKLOADS.py NAME --out FILE [--budget 3m]
+    python benchmarks/models.py WORKLOADS.py NAME --out FILE [--budget 2m]
 
 The file gives NAMES and build(name), which returns a model and a function that runs one step of
 it. Each compile, and each tuning, has a process and cold caches of its own. On a CPU those share
@@ -29,6 +29,7 @@ from tunesmith.digest import digest
 from tunesmith.workers.lifetime import die_with_parent
 
 STAGES = str(Path(__file__).with_name("model_stages.py"))
+START_UP_SECONDS = 30  # imports, Ray and workers, which like the capture come before the budget
 COMPILES = ("default", "max-autotune", "tuned")
 
 
@@ -56,8 +57,10 @@ class Run:
         self._stage("tuned", self._compile, "tuned")
         race = self._stage("race", self._race, *COMPILES)
         if max_autotune_leads(race):
-            half = stored(self._args.out)[self._args.name]["max-autotune"]["seconds"] / 2
-            self._stage("brief tuning", self._tune, "brief", half)
+            rows = stored(self._args.out)[self._args.name]
+            half = rows["max-autotune"]["seconds"] / 2
+            budget = max(half - rows["default"]["seconds"] - START_UP_SECONDS, half / 4)
+            self._stage("brief tuning", self._tune, "brief", budget)
             self._stage("brief race", self._race, "max-autotune", "brief")
         shutil.rmtree(self._caches, ignore_errors=True)
 
@@ -145,7 +148,7 @@ def main():
     add("path")
     add("name", nargs="?", help="default: only summarise FILE")
     add("--out", type=lambda text: Path(text).resolve(), metavar="FILE", required=True)
-    add("--budget", type=parse_budget, default="3m", help="for tuning (default: 3m)")
+    add("--budget", type=parse_budget, default="2m", help="default: 2m, so about 3m in all")
     add("--stop-after", type=parse_budget, default=parse_budget(None), help="start no stage later")
     args = parser.parse_args()
     if args.name:

@@ -58,7 +58,7 @@ class Bench:
 
     def duel(self, key: str, incumbent: str, *, must_beat_stock: bool = True) -> Outcome:
         """Is `key` right, and faster than the incumbent and a right baseline?"""
-        if rejection := self._check(key):
+        if rejection := self._check(key) or self._check_recordable(key):
             return rejection
         lanes = [key, *dict.fromkeys([incumbent, self._stock])]
         rivals = range(1, len(lanes)) if must_beat_stock and not self._judge.stock_fault else [1]
@@ -91,6 +91,15 @@ class Bench:
     def _check(self, key: str) -> Outcome | None:
         objection = self._objection(key, self._judge)
         return Outcome("wrong", objection) if objection else None
+
+    def _check_recordable(self, key: str) -> Outcome | None:
+        if (self._problem.device, self._problem.timing) != ("cuda", "device"):
+            return None
+        if timers.waits_for_gpu(self._call(key)) and not timers.waits_for_gpu(
+            self._call(self._stock)
+        ):
+            return Outcome("failed", "it waits for the GPU, which would break a CUDA graph")
+        return None
 
     def _check_special(self, key: str) -> Outcome | None:
         for case in self._problem.special_cases:

@@ -21,6 +21,20 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize()
 
 
+def waits_for_gpu(call: Call) -> bool:
+    """If so it cannot be recorded in a CUDA graph, and events would time the host too."""
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        call()
+    except RuntimeError as error:
+        if "synchroniz" not in str(error):
+            raise
+        return True
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return False
+
+
 def time_once(call: Call, device: str) -> float:
     """A rough figure, launch overhead included."""
     synchronize(device)

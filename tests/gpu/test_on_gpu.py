@@ -13,7 +13,7 @@ from tunesmith.codegen.problem import KernelCandidate
 from tunesmith.lookup.plan import Plan
 from tunesmith.workers import memory
 from tunesmith.workers.bench import Bench
-from tunesmith.workers.timers import sampler
+from tunesmith.workers.timers import sampler, waits_for_gpu
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -30,6 +30,11 @@ def test_device_timing_leaves_the_hosts_time_out():
         x.add_(1)
 
     assert 10 * sampler(slow_launch, "cuda", "device")() < sampler(slow_launch, "cuda", "wall")()
+
+
+def test_a_call_that_waits_for_the_gpu_is_noticed():
+    x = cuda(1024)
+    assert [waits_for_gpu(call) for call in (x.sum, lambda: x.sum().item())] == [False, True]
 
 
 def test_peak_memory():

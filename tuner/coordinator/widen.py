@@ -59,6 +59,6 @@ async def _wins_at(sizes: Sizes, subject: Subject, services: Services) -> bool |
     trial = trial_record("confirm", subject.plan.to_json(), outcome)
     services.record(services.journal.add_task(captured.target, task), trial)
     if outcome.reason == NOT_VALID_HERE:
-        return None
+        return False if captured.exported else None  # a package has no stock code to turn to
     subject.unfinished |= outcome.status not in ("ok", "wrong", "inconclusive")
     return outcome.status == "ok" and (corrects or not shortfall(outcome))
