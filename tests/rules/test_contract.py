@@ -7,6 +7,7 @@ import torch
 
 import tunesmith
 from tunesmith.contract.suite import check_as_on_gpu
+from tunesmith.rules import inductor_templates
 from tunesmith.rules.registry import registered
 
 aten = torch.ops.aten
@@ -20,21 +21,25 @@ ONLY_ON_GPU = {
 
 
 def examples_for(name):
-    """For a rule that declines all that is as small as the suite's own cases."""
-    if name != "cpp_product":
+    """For rules that want a bias vector, or larger matrices than the suite's own."""
+    if name != "cpp_product" and "cublas" not in name:
         return []
-    a, b = torch.randn(67, 515), torch.randn(515, 513)
+    a, b = torch.randn(67, 19), torch.randn(19, 17)
     return [(a, b), (b[0], a, b), (a[None], b[None])]
 
 
 @pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - ONLY_ON_GPU))
-def test_built_in(name):
+def test_built_in(name, monkeypatch):
+    # Products that are worth a template's trials are too slow to check by the hundred.
+    assert all(rule.version for rule in registered().values())  # taken before the change
+    monkeypatch.setattr(inductor_templates, "_LEAST_CPU_WORK", 0)
+    examples = examples_for(name)
     try:
-        checks = tunesmith.check_rule(BUILT_IN[name], *examples_for(name))
+        checks = tunesmith.check_rule(BUILT_IN[name], *examples)
     except tunesmith.TunesmithError as error:
         if "declined every case" not in str(error):
             raise
-        checks = check_as_on_gpu(BUILT_IN[name])
+        checks = check_as_on_gpu(BUILT_IN[name], *examples)
     assert checks >= 10
 
 

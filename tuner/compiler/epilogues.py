@@ -62,9 +62,9 @@ class EpilogueKernel(TritonTemplateKernel):
         self._column = indices[-1]
         return super().store_output(indices, *args, **kwargs)
 
-    def _generate_index_from_tma_index(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        self._column = name  # the last to be made are the columns
-        return super()._generate_index_from_tma_index(name, *args, **kwargs)
+    def _generate_index_from_tma_index(self, *args: Any, **kwargs: Any) -> Any:
+        self._column = args[0]  # the last to be made are the columns
+        return super()._generate_index_from_tma_index(*args, **kwargs)
 
     def load(self, name: str, index: Any) -> Any:
         symbols = list(index.free_symbols)

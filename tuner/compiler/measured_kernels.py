@@ -79,7 +79,7 @@ def _is_pinnable(choice: Any) -> bool:
 
 
 def _selection_of(choices: Any) -> _Selection | None:
-    return choices[0].annotations.get(_QUESTION) if choices else None  # type: ignore[no-any-return]
+    return choices[0].annotations.get(_QUESTION) if choices else None
 
 
 def _time_choices(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
