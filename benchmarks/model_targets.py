@@ -55,7 +55,7 @@ def _verdicts(stages):
         ours, stock = (race["cudagraph_skips"][peer] for peer in ("tuned", "default"))
         yield "CUDA graphs skipped", ours, f"<= {stock}", ours <= stock
     if brief := stages.get("brief race"):
-        spent, half = (stages["brief tuning"][name] for name in ("seconds", "budget"))
+        spent, half = stages["brief tuning"]["seconds"], stages["max-autotune"]["seconds"] / 2
         lead = brief["seconds"]["max-autotune"] / brief["seconds"]["brief"]
         yield "brief tuning, with start-up", f"{spent:.0f} s", f"<= {half:.0f} s", spent <= half
         yield "its step, over max-autotune", f"{lead:.3f}x", f">= {slowest:.2f}x", lead >= slowest

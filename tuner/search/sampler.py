@@ -9,7 +9,7 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
 from tunesmith.space.space import Branch, Space
-from tunesmith.space.variant import Value, Variant
+from tunesmith.space.variant import LAUNCH, Value, Variant
 
 BRANCH = "branch"
 _WORTH_WALKING = 1.5  # a branch further than this behind the leader rarely catches up
@@ -31,7 +31,8 @@ class DescentSampler(BaseSampler):
     """Never proposes a point that is done, failed or pending. Values are times over stock's."""
 
     def __init__(self, space: Space, seeds: Sequence[Variant] = ()) -> None:
-        self._points = [(branch, list(branch)) for branch in space.branches]
+        self._points = [(branch, _nearest_first(branch)) for branch in space.branches]
+        self._neighbours: dict[Variant, list[Variant]] = {}
         self._by_params = {frozenset(to_params(v).items()): v for _, vs in self._points for v in vs}
         self._seeds = [seed for seed in seeds if seed in space]
         self._chosen: dict[str, Any] = {}
@@ -47,22 +48,21 @@ class DescentSampler(BaseSampler):
         leaders = []
         for branch, points in self._points:
             tried = [point for point in points if point in trials]
-            nearest = sorted(points, key=lambda point: sum(branch.steps(point, branch.start)))
             if timed := [point for point in tried if point in values]:
                 leaders.append((min(timed, key=values.__getitem__), branch, points))
             elif all(trials[point].state.is_finished() for point in tried):
-                yield from nearest[:_FAILURES_PER_BRANCH]
+                yield from points[:_FAILURES_PER_BRANCH]
             # One method's time says nothing about another's, so each gets a try.
-            known = {setting for point in tried for setting in point.settings}
-            yield from (point for point in nearest if _methods(point) - known)
+            untried = _methods(branch) - {setting for point in tried for setting in point.settings}
+            yield from (point for point in points if not untried.isdisjoint(point.settings))
         best = min([1.0, *values.values()])
         for leader, branch, points in sorted(leaders, key=lambda entry: values[entry[0]]):
             if not branch.is_ordered:
                 yield from _combinations(branch, leader, values)
-            elif values[leader] <= _WORTH_WALKING * best or branch.start:
-                steps = {point: branch.steps(point, leader.params) for point in points}
-                near = [p for p in points if max(steps[p], default=0) == 1 and sum(steps[p]) <= 2]
-                yield from sorted(near, key=lambda point: sum(steps[point]))
+            elif values[leader] <= _WORTH_WALKING * best or branch.name == LAUNCH:
+                if leader not in self._neighbours:
+                    self._neighbours[leader] = _around(leader, branch, points)
+                yield from self._neighbours[leader]
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -105,8 +105,20 @@ def _combinations(
     return combined
 
 
-def _methods(point: Variant) -> set[tuple[str, Value]]:
-    return {(axis, value) for axis, value in point.settings if isinstance(value, str | bool)}
+def _nearest_first(branch: Branch) -> list[Variant]:
+    return sorted(branch, key=lambda point: sum(branch.steps(point, branch.start)))
+
+
+def _around(leader: Variant, branch: Branch, points: list[Variant]) -> list[Variant]:
+    centre = leader.params
+    steps = {point: branch.steps(point, centre) for point in points}
+    near = [p for p in points if max(steps[p], default=0) == 1 and sum(steps[p]) <= 2]
+    return sorted(near, key=lambda point: sum(steps[point]))
+
+
+def _methods(branch: Branch) -> set[tuple[str, Value]]:
+    settings = ((axis, value) for axis, values in branch.axes.items() for value in values)
+    return {(axis, value) for axis, value in settings if isinstance(value, str | bool)}
 
 
 def _started(study: Study) -> list[FrozenTrial]:
