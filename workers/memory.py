@@ -20,7 +20,7 @@ def free_bytes(device: str) -> int:
 
 def peak_bytes(call: Callable[[], object], device: str) -> int:
     """The most that `call` holds at once, beyond what was allocated before it."""
-    gc.collect()
+    gc.collect(1)  # the young generations hold an earlier call's garbage; all would take 0.2 s
     gc.disable()  # or the figure would depend on when a collection happens to run
     try:
         return _gpu_peak_bytes(call) if device == "cuda" else _cpu_peak_bytes(call)

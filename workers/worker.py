@@ -10,7 +10,8 @@ import cloudpickle
 from tunesmith.workers.errors import ClusterError, TrialError, describe
 from tunesmith.workers.sandbox import Sandbox
 
-_CALLS_PER_PROCESS = 400  # compiled modules cannot be unloaded, so processes are retired
+# Compiled modules cannot be unloaded, so processes are retired. A GPU's is slow to replace.
+_CALLS_PER_PROCESS, _CALLS_PER_GPU_PROCESS = 400, 2000
 
 
 class Worker:
@@ -28,6 +29,9 @@ class Worker:
         actor_class: Any = ray.remote(Sandbox)
         self._start = partial(actor_class.options(**resources).remote, preload, environment, path)
         self._actor = self._start()
+        self._most_calls = (
+            _CALLS_PER_GPU_PROCESS if resources.get("num_gpus") else _CALLS_PER_PROCESS
+        )
         self.generation = 0  # of the trial process; what it held is gone when this changes
         self.calls = 0  # made to the present trial process
 
@@ -52,7 +56,7 @@ class Worker:
         raise TrialError(status, answer)
 
     def retire_if_old(self) -> None:
-        if self.calls >= _CALLS_PER_PROCESS:
+        if self.calls >= self._most_calls:
             self._actor.replace_process.remote()
             self._forget()
 

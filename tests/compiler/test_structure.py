@@ -75,6 +75,8 @@ GRAPHS = {
     "long rows": (lambda x: x.sum(-1), (4, 32768)),
     "softmax": (lambda x: x.softmax(-1), (512, 2048)),
     "both ways": (row_and_column_sums, (512, 256)),
+    "rows left over": (row_and_column_sums, (500, 256)),
+    "groups": (lambda x: x.transpose(0, 1).sum(-1).contiguous() + x[0, :, :1], (128, 96, 48)),
     "transposed": (lambda x: x + x.T.sin(), (256, 256)),
 }
 
@@ -109,6 +111,7 @@ def on_h100():
         ("softmax", "reduction", "persistent", "heuristics.persistent_reduction("),
         ("softmax", "addressing", "descriptors", "make_tensor_descriptor"),
         ("both ways", "mix_order", "32", "'RSPLIT_SIZE': 32"),
+        ("groups", "tiling", "2d", "YBLOCK"),
         ("transposed", "tiling", "1d", "'grid_type': 'Grid1D'"),
     ],
 )
@@ -122,6 +125,7 @@ def test_an_offered_structure_changes_the_kernels_and_its_launches_compile_for_s
     (text,) = on_h100(name, structure(**{axis: value}))
     assert sign in text
     source = KernelSource.if_tunable(text)
+    assert kernels.precompile(source.text).compile_results  # as stock would launch it
     smallest = next(iter(launch_branch(source)))
     assert kernels.precompile(source.pinned(smallest.params)).compile_results
 
@@ -129,6 +133,10 @@ def test_an_offered_structure_changes_the_kernels_and_its_launches_compile_for_s
 def test_softmax_can_take_two_passes(on_h100):
     assert "online_softmax" in "".join(on_h100("softmax"))
     assert "online_softmax_" not in "".join(on_h100("softmax", structure(softmax="two_pass")))
+
+
+def test_orders_are_not_mixed_where_a_tile_would_have_padding(on_h100):
+    assert on_h100("rows left over", structure(mix_order="32")) == on_h100("rows left over")
 
 
 def test_a_value_that_is_not_offered_changes_nothing(on_h100):

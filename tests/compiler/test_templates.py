@@ -19,6 +19,9 @@ from tests.support import (
     succeeded,
 )
 from tests.template_cases import Bottleneck, linear_gelu, starting_plan
+from tunesmith.compiler.channels_last import moves_to_channels_last
+from tunesmith.graph.laying_out import channels_last_strides, laid_out
+from tunesmith.graph.regions import neighbourhood
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import registered
 
@@ -42,6 +45,19 @@ def test_a_residual_block_is_one_kernel_for_each_convolution():
     assert len(kernels) == code.count(".run(") == 3 and "extern_kernels." not in code
     # The batch norm's four vectors are loaded as rows, and not as tiles.
     assert [kernel.count("[1, BLOCK_N]") for kernel in kernels] == [4, 4, 4]
+
+
+def test_a_convolution_of_a_contiguous_model_is_timed_channels_last_and_so_fused():
+    model = Bottleneck().bfloat16()
+    graph = on_cuda(lambda x: model(model(x)).sum(), *halves((2, 32, 7, 7))).graph
+    assert moves_to_channels_last(graph, {})
+    convolutions = [at for at, node in enumerate(graph.nodes) if "convolution" in node.op]
+    alone = neighbourhood(graph, convolutions[3])
+    region = laid_out(alone, channels_last_strides(graph), keep_sites=True).graph
+    assert starting_plan(region) == starting_plan(alone.graph)
+    code = generate(region, starting_plan(region).rewrites(registered()))
+    # The other launch stands for whatever writes its input in the whole graph.
+    assert code.count(".run(") == 2 and "extern_kernels." not in code
 
 
 @pytest.mark.parametrize(

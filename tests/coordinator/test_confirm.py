@@ -54,14 +54,14 @@ def problem_and_graph():
 
 @pytest.fixture
 def confirmed(db, monkeypatch, problem_and_graph):
-    def confirmed(promised, change, pins=(), budget=math.inf):
+    def confirmed(promised, change, pins=(), budget=math.inf, builders=2):
         problem, captured = problem_and_graph
         subject = Subject(captured, captured.graph, {}, None)
         subject.problem, subject.pins = problem, dict.fromkeys(pins, Variant(PINNED))
         subject.sites = {site: SiteRecord(site, site, 1) for site in promised}
         seated = SimulatedContest(change)
         monkeypatch.setattr(module, "contest", lambda *_: nullcontext(seated))
-        services = services_for(db, SimpleNamespace(builders=2), budget)
+        services = services_for(db, SimpleNamespace(builders=builders), budget)
         services.clock.begin_layer(1.0)
         proposals = [Proposal(site, Variant("r"), gain, False) for site, gain in promised.items()]
         asyncio.run(confirm(subject, proposals, services))
@@ -121,6 +121,12 @@ def test_a_decision_that_is_wrong_in_the_graph_takes_no_other_with_it(confirmed)
 def test_out_of_time_what_wins_together_is_kept(confirmed):
     kept, _, duels = confirmed({"a": 20, "b": 30}, adding(a=-20, b=8), budget=0)
     assert (kept, duels) == ({"a", "b"}, 1)
+
+
+@pytest.mark.parametrize("flaw", [60, math.nan], ids=["slow", "wrong"])
+def test_out_of_time_builds_made_ahead_still_find_the_one_bad_decision(confirmed, flaw):
+    change = adding(a=-20, b=flaw, c=-10)
+    assert confirmed({"a": 20, "b": 30, "c": 10}, change, budget=0, builders=15)[0] == {"a", "c"}
 
 
 @pytest.mark.parametrize(("change", "is_kept"), [(1, True), (10, False), (math.nan, False)])

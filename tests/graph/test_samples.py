@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import pytest
 import torch
@@ -57,3 +58,11 @@ def test_constants_are_varied_since_they_would_hide_errors(value):
     again = remade(torch.full((100,), value))
     assert again.unique().numel() > 50
     assert (again * math.copysign(1, value) >= abs(value)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint32, torch.float8_e4m3fn, torch.bool, torch.int64])
+@pytest.mark.parametrize("size", [(), (0, 3), (2, 3)])
+def test_kept_values_of_any_type_reach_a_worker(dtype, size):
+    values = torch.ones(size).to(dtype)
+    received = pickle.loads(pickle.dumps(sample_of(values))).values
+    assert (received.dtype, received.float().tolist()) == (dtype, values.float().tolist())

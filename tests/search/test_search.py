@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tunesmith.codegen.structure import structure_branch
-from tunesmith.search.completing import CompletingSearch, OutOfTime
+from tunesmith.search.completing import Completed, CompletingSearch
 from tunesmith.search.study import Search
 from tunesmith.space.space import Branch, Space
 from tunesmith.space.variant import Variant
@@ -91,9 +91,8 @@ def structures(costs, same=(), late=()):
         return frozenset(variant.params.values()) - {"stock"}
 
     async def complete(point):
-        if changes(point) & set(late):
-            raise OutOfTime
-        return stock if changes(point) <= set(same) else point
+        variant = stock if changes(point) <= set(same) else point
+        return Completed(variant, is_provisional=bool(changes(point) & set(late)))
 
     async def screen(variant):
         timed.append(changes(variant))
@@ -117,4 +116,4 @@ def test_each_structure_gets_one_try_and_only_those_that_gain_are_combined():
 
 def test_a_structure_that_changes_no_code_is_not_timed_and_one_cut_short_is_left_open():
     search, timed = structures({}, same=["1d", "looped"], late=["4"])
-    assert (timed, search.is_finished) == ([{"2d"}, {"16"}], False)
+    assert (timed, search.is_finished) == ([{"2d"}, {"4"}, {"16"}], False)

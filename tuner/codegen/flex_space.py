@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from tunesmith.compiler.flex import has_cpu_partitions
+from tunesmith.compiler.legality import DESCRIPTOR_ALIGNMENT, H100
 from tunesmith.graph.flex import FlexCall
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.graph.symbolic import SymbolicInt
@@ -38,9 +39,10 @@ AXES: Mapping[str, Mapping[str, tuple[Value, ...]]] = {
 
 _UNMASKED_MULTIPLE = 128  # the templates check no bounds on lengths that this divides
 _DECODING_BELOW = 128  # queries
-_MOST_SHARED_BYTES = 227 << 10  # of any GPU
-_DESCRIPTOR_ALIGNMENT = 16  # bytes
-_PROGRAMS = 264  # two for each multiprocessor of a large GPU, as stock's split aims at
+_MOST_SHARED_BYTES = H100.shared_memory  # no GPU has more
+_PROGRAMS = (
+    2 * H100.processors
+)  # two for each multiprocessor of a large GPU, as stock's split aims at
 _LEAST_CPU_KEYS = 512  # for each query; below it the C++ template cuts nothing
 
 Launch = Mapping[str, Any]
@@ -167,6 +169,6 @@ def _fits(call: FlexCall, stages: int, streamed_rows: int) -> bool:
 def _takes_descriptors(call: FlexCall) -> bool:
     def is_aligned(spec: TensorSpec) -> bool:
         steps = (step * spec.dtype.itemsize for step in (*spec.stride[:3], spec.size[3]))
-        return spec.stride[3] == 1 and all(step % _DESCRIPTOR_ALIGNMENT == 0 for step in steps)
+        return spec.stride[3] == 1 and all(step % DESCRIPTOR_ALIGNMENT == 0 for step in steps)
 
     return all(map(is_aligned, filter(None, (*call.operands, call.given.get("grad_out")))))

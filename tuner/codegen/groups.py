@@ -17,15 +17,14 @@ from tunesmith.compiler.origins import is_generated, is_view
 from tunesmith.compiler.schedule import Fused, Schedule, scheduling
 from tunesmith.compiler.trace import Trace
 from tunesmith.graph import operators
-from tunesmith.graph.ir import Graph, Node, Part, Ref
+from tunesmith.graph.ir import Graph, Part
+from tunesmith.graph.laying_out import laid_out
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.regions import needed_samples, operator_nodes
 from tunesmith.graph.samples import Sample
 from tunesmith.graph.special import special_cases_for
 from tunesmith.graph.survey import survey
 from tunesmith.workers.timers import time_once
-
-_LAY_OUT = "prims.inductor_force_stride_order.default"
 
 
 @dataclass
@@ -155,31 +154,15 @@ class _Grouping:
         outputs = tuple(at for at in part.graph.outputs if part.origins[at] in stored)
         if not outputs or not members.issuperset(stored):
             return None
-        strides = {self._indices.get(node): each for node, each in self._schedule.strides.items()}
-        laid_out = {at: strides[origin] for at, origin in part.origins.items() if origin in strides}
-        return replace(part, graph=_with_strides(replace(part.graph, outputs=outputs), laid_out))
+        strides = self._schedule.strides
+        by_index = {
+            index: strides[node] for node, index in self._indices.items() if node in strides
+        }
+        return laid_out(replace(part, graph=replace(part.graph, outputs=outputs)), by_index)
 
 
 def _items_of(node: fx.Node) -> list[fx.Node]:
     return [user for user in node.users if user.target is operator.getitem]
-
-
-def _with_strides(graph: Graph, strides: Mapping[int, tuple[int, ...]]) -> Graph:
-    """Inductor may lay a value out otherwise than the trace did, as for a convolution."""
-    ends = [at for at in (*graph.inputs, *graph.outputs) if at in strides]
-    specs = {at: replace(graph.spec(at), stride=strides[at]) for at in ends}
-    if all(spec.to_json() == graph.spec(at).to_json() for at, spec in specs.items()):
-        return graph
-    nodes = [
-        replace(node, result=specs[at]) if node.is_input and at in specs else node
-        for at, node in enumerate(graph.nodes)
-    ]
-    outputs = list(graph.outputs)
-    for position, at in enumerate(graph.outputs):
-        if at in specs:
-            outputs[position] = len(nodes)
-            nodes.append(Node(_LAY_OUT, specs[at], [Ref(at), list(strides[at])]))
-    return replace(graph, nodes=tuple(nodes), outputs=tuple(outputs))
 
 
 def _label(kernels: Sequence[Fused], graph: Graph) -> str:

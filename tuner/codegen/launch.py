@@ -22,7 +22,7 @@ def is_valid(source: KernelSource, launch: Variant) -> bool:
     """Stock's own launch need not be one that we would try, but it too comes from the database."""
     if launch.name == LAUNCH:
         return launch in launch_branch(source)
-    return launch in Branch(PINNED, _axes(source, within_sizes=False))
+    return launch in Branch(PINNED, _axes(source, is_ours=False))
 
 
 def launch_branch(source: KernelSource, start: Params | None = None) -> Branch:
@@ -41,19 +41,21 @@ def launch_branch(source: KernelSource, start: Params | None = None) -> Branch:
         waiting = int(params.get("RSPLIT", 0)) * math.ceil(rows / int(params.get("XBLOCK", 1)))
         return has_work and tile <= min(most, _MOST_PER_THREAD * threads) and waiting <= processors
 
-    return Branch(LAUNCH, _axes(source, within_sizes=True), is_legal, start=start or {})
+    return Branch(LAUNCH, _axes(source, is_ours=True), is_legal, start=start or {})
 
 
-def _axes(source: KernelSource, *, within_sizes: bool) -> dict[str, tuple[Value, ...]]:
+def _axes(source: KernelSource, *, is_ours: bool) -> dict[str, tuple[Value, ...]]:
     axes: dict[str, tuple[Value, ...]] = {
-        _block(prefix): _block_sizes(source, prefix, within_sizes)
+        _block(prefix): _block_sizes(source, prefix, is_ours)
         for prefix in source.size_hints
         if _block(prefix) in source.parameters
     }
     if "RSPLIT" in source.parameters:
         axes["RSPLIT"] = _powers_of_two(1, kernels.most_cooperating())
     if rows := source.metadata.get("RSPLIT_SIZE"):  # its workspace is sized for this
-        axes["XBLOCK"] = tuple(block for block in axes["XBLOCK"] if rows % int(block) == 0)
+        # torch 2.11 adds a tile's padding into the column sums, so our tiles leave no row over.
+        whole = math.gcd(rows, source.fixed_rows or 1) if is_ours else rows
+        axes["XBLOCK"] = tuple(block for block in axes["XBLOCK"] if whole % int(block) == 0)
         axes |= {"RSPLIT_SIZE": (rows,), "NUM_STAGES": _STAGES}
     return {**axes, "num_warps": _WARPS}
 

@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import re
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -79,6 +80,11 @@ class KernelSource:
         """Tells the kernels of one structure apart, and holds where their arguments differ."""
         blocks = [name for name in self.parameters if name.isupper()]
         return KEY_PREFIX + digest(blocks, self.size_hints)
+
+    @property
+    def fixed_rows(self) -> int | None:
+        found = re.search(r"^\s+xnumel = (\d+)$", self.text, re.MULTILINE)
+        return int(found[1]) if found else None
 
     @property
     def is_split_scan(self) -> bool:

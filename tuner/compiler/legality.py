@@ -10,6 +10,7 @@ import torch
 
 from tunesmith.compiler.kernels import largest_tile
 
+DESCRIPTOR_ALIGNMENT = 16  # bytes, of a tensor's start and of its rows
 _MOST_WARPS = 32  # a block has at most 1024 threads
 _LEAST_DESCRIPTOR_BYTES = 16  # along the innermost dimension of a block
 _LEAST_ASYNCHRONOUS_BYTES = 4  # for each thread; a smaller load does not run ahead

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-import torch
-
+from tunesmith.compiler.layouts import hint, is_static
 from tunesmith.compiler.measuring import PADDING, SPLIT, answer_to, describe_loop, key_of, note
 from tunesmith.compiler.scope import setting, wrap
 
@@ -35,11 +34,11 @@ def _pad(stock: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
 def _describe_padding(match: Any, a: Any, b: Any, op: Any, input: Any = None) -> Any:
     from torch._inductor.fx_passes.pad_mm import should_exclude_padding_time
 
-    def hint(n: Any) -> Any:
-        return [n.node.hint] if isinstance(n, torch.SymInt) else n
+    def described(size: Any) -> Any:
+        return size if is_static(size) else [hint(size)]
 
     tensors = [tensor for tensor in (a, b, input) if tensor is not None]
-    layouts = [[str(t.dtype), *map(hint, (*t.shape, *t.stride()))] for t in tensors]
+    layouts = [[str(t.dtype), *map(described, (*t.shape, *t.stride()))] for t in tensors]
     is_free = [should_exclude_padding_time(match, name) for name in ("mat1", "mat2")]
     return [PADDING, str(op), layouts, is_free]
 

@@ -4,15 +4,17 @@ An answer is noted where a recording is under way, and given at once where one i
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
+from unittest import mock
 
 from tunesmith.digest import digest
 from tunesmith.lookup.warning import warn_once
-from tunesmith.space.variant import Value, Variant
+from tunesmith.space.variant import MEASURED, Value, Variant
 
-KEY_PREFIX = "measured/"
+KEY_PREFIX = f"{MEASURED}/"
 PADDING, SPLIT, ALGORITHM, FUSION = "padding", "split", "algorithm", "fusion"
 ANSWERS: Mapping[str, Mapping[str, type]] = {
     PADDING: {"pad": bool},
@@ -53,3 +55,13 @@ def describe_loop(node: Any) -> Any:
 
     sizes = V.graph.sizevars.optimization_hints([*node.node.get_size(), *node.group[1]])
     return [dict(node._body.op_counts), list(sizes), str(node.node.get_dtype())]
+
+
+class WouldBenchmark(BaseException):
+    """Not an Exception, which Inductor would take for a choice that failed."""
+
+
+def forbidding_benchmarks() -> AbstractContextManager[Any]:
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    return mock.patch.object(benchmarker, "benchmark_gpu", side_effect=WouldBenchmark)

@@ -13,9 +13,9 @@ from torch._inductor.virtualized import V
 
 from tunesmith.compiler.origins import is_generated
 from tunesmith.compiler.scope import wrap
-from tunesmith.compiler.structure import picker_for, picker_for_loops
+from tunesmith.compiler.structure import is_static, picker_for, picker_for_loops
 
-MIXED_ROWS = ("16", "32", "64", "128")  # for each program of a mix-order reduction
+_MIXED_ROWS = (16, 32, 64, 128)  # for each program of a mix-order reduction
 _LEAST_PIECE = 32  # elements; a warp's worth
 _MOST_WAVES = 4  # with more rows than this for each SM, the GPU is full without a split
 _LEAST_COOPERATIVE_ROW = 8192  # shorter rows do not repay a barrier across the grid
@@ -57,6 +57,13 @@ def _split_factor(stock: Any, *args: Any, inner_reduction: bool) -> Any:
     return int(picker.pick("split", offered) or split)
 
 
+def mixed_rows_for(reduction: Any) -> list[str]:
+    """Only those that leave no row over: torch 2.11 adds a tile's padding into the column sums."""
+    sizes = MixOrderReduction.get_numel_rnumel(reduction)
+    rows = sizes[0] if MixOrderReduction.is_contiguous_node(reduction) else sizes[1]
+    return [str(each) for each in _MIXED_ROWS if is_static(rows) and rows % each == 0]
+
+
 def _mixes_orders(stock: Any, owner: Any, first: Any, second: Any) -> Any:
     """Whether reductions along the rows and the columns of one tensor share a kernel."""
     mixes = stock(owner, first, second)
@@ -65,10 +72,10 @@ def _mixes_orders(stock: Any, owner: Any, first: Any, second: Any) -> Any:
     if (picker := picker_for_loops([*first.get_nodes(), *second.get_nodes()])) is None:
         return mixes
     if mixes:
-        return picker.pick("mix_order", ["apart", *MIXED_ROWS]) != "apart"
+        return picker.pick("mix_order", ["apart", *mixed_rows_for(first)]) != "apart"
     with config.patch({"triton.mix_order_reduction_non_strict_mode": True}):
         is_legal = stock(owner, first, second)
-    return bool(is_legal and picker.pick("mix_order", MIXED_ROWS))
+    return bool(is_legal and picker.pick("mix_order", mixed_rows_for(first)))
 
 
 def _softmax_statistics(stock: Any, x: Any, dim: int) -> Any:

@@ -11,6 +11,7 @@ from torch._inductor import compile_fx, config
 from torch._inductor.decomposition import select_decomp_table
 
 from tunesmith.compiler import passes, upsampling
+from tunesmith.compiler.channels_last import keeping_channels_last
 from tunesmith.compiler.cpp_kernels import ending_kernels_after
 from tunesmith.compiler.cudnn import fuse_epilogues
 from tunesmith.compiler.kernels import SourceEditor, editing_kernels
@@ -74,7 +75,11 @@ class Rewrites:
             for edit in edits:
                 edit(graph)
             call_aten_kernels(graph, asked.library)
-            with in_force(), ending_kernels_after({*map(operator_of, self.decompositions)}):
+            with (
+                in_force(),
+                ending_kernels_after({*map(operator_of, self.decompositions)}),
+                config.patch(keeping_channels_last(graph, [*self.decompositions])),
+            ):
                 return compile_graph(graph, *args, **kwargs)
 
         sites = [*self.decompositions, *self.aten_sites]

@@ -2,8 +2,9 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,7 @@ from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
 from torch.fx import GraphModule, Node
 
 from tunesmith.compiler.origins import anchor_of, anchors_of
+from tunesmith.compiler.scope import setting, wrap
 from tunesmith.compiler.structure import is_static
 
 Timer = Callable[[Callable[[], Any]], float]
@@ -46,39 +48,48 @@ class Schedule:
     seconds: float = 0.0  # with its library calls
 
 
-@contextmanager
+@dataclass(frozen=True)
+class _Watch:
+    before_run: Callable[[Schedule, Sequence[Any]], None]
+    timer: Timer
+    kernels: dict[str, str] = field(default_factory=dict)  # by loop, for the graph under way
+
+
+_watch: ContextVar[_Watch | None] = ContextVar("schedule_watch", default=None)
+
+
 def scheduling(
     before_run: Callable[[Schedule, Sequence[Any]], None], timer: Timer
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Each graph compiled inside shows its arguments to `before_run`, and times its kernels."""
-    kernels: dict[str, str] = {}  # by loop
+    _wrap_code_generator()
+    return setting(_watch, _Watch(before_run, timer))
 
-    def defining(stock: Any) -> Any:
-        def define_kernel(self: Any, source: str, loops: Any, *args: Any, **kwargs: Any) -> Any:
-            name = stock(self, source, loops, *args, **kwargs)
-            kernels.update(
-                {loop.get_name(): name for loop in loops if isinstance(loop, SchedulerNode)}
-            )
-            return name
 
-        return define_kernel
+@functools.cache
+def _wrap_code_generator() -> None:
+    wrap(GraphLowering, "compile_to_module", _compile_to_module)
+    for back_end in (CppScheduling, TritonScheduling):
+        wrap(back_end, "define_kernel", _define_kernel)
 
-    def compile_to_module(lowering: Any) -> Any:
-        kernels.clear()
-        code = compile_stock(lowering)
-        schedule = Schedule(lowering.module, _fused(lowering, kernels), _strides(lowering))
-        call = functools.partial(_timed_call, code, schedule, before_run, timer)
-        return SimpleNamespace(**{**vars(code), "call": call})
 
-    compile_stock = GraphLowering.compile_to_module
-    with (
-        mock.patch.object(GraphLowering, "compile_to_module", compile_to_module),
-        mock.patch.object(CppScheduling, "define_kernel", defining(CppScheduling.define_kernel)),
-        mock.patch.object(
-            TritonScheduling, "define_kernel", defining(TritonScheduling.define_kernel)
-        ),
-    ):
-        yield
+def _define_kernel(
+    stock: Any, back_end: Any, source: str, loops: Any, *args: Any, **kwargs: Any
+) -> Any:
+    name = stock(back_end, source, loops, *args, **kwargs)
+    if watch := _watch.get():
+        watch.kernels.update({n.get_name(): name for n in loops if isinstance(n, SchedulerNode)})
+    return name
+
+
+def _compile_to_module(stock: Any, lowering: Any) -> Any:
+    if (watch := _watch.get()) is None:
+        return stock(lowering)
+    watch.kernels.clear()
+    code = stock(lowering)
+    schedule = Schedule(lowering.module, _fused(lowering, watch.kernels), _strides(lowering))
+    call = functools.partial(_timed_call, code, schedule, watch)
+    return SimpleNamespace(**{**vars(code), "call": call})
 
 
 def _fused(lowering: Any, kernels: dict[str, str]) -> list[Fused]:
@@ -124,25 +135,19 @@ def _strides(lowering: Any) -> dict[Node, tuple[int, ...]]:
     return found
 
 
-def _timed_call(
-    code: Any,
-    schedule: Schedule,
-    before_run: Callable[[Schedule, Sequence[Any]], None],
-    timer: Timer,
-    arguments: list[Any],
-) -> Any:
+def _timed_call(code: Any, schedule: Schedule, watch: _Watch, arguments: list[Any]) -> Any:
     def time_kernel(name: str, launch: Any, *args: Any, **kwargs: Any) -> None:
-        schedule.kernel_seconds[name] += timer(lambda: launch(*args, **kwargs))
+        schedule.kernel_seconds[name] += watch.timer(lambda: launch(*args, **kwargs))
 
     def timed(name: str, kernel: Any) -> Any:
         if hasattr(kernel, "run"):
             return SimpleNamespace(run=functools.partial(time_kernel, name, kernel.run))
         return functools.partial(time_kernel, name, kernel)
 
-    before_run(schedule, arguments)
+    watch.before_run(schedule, arguments)
     schedule.kernel_seconds.clear()
     names = {fused.kernel for fused in schedule.fused} & vars(code).keys()
     results = []
     with mock.patch.dict(vars(code), {name: timed(name, vars(code)[name]) for name in names}):
-        schedule.seconds = timer(lambda: results.append(code.call(arguments)))
+        schedule.seconds = watch.timer(lambda: results.append(code.call(arguments)))
     return results[0]

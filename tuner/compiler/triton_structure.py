@@ -10,7 +10,7 @@ from torch._inductor.runtime.hints import DeviceProperties
 from torch._inductor.virtualized import V
 from torch.utils import _triton
 
-from tunesmith.compiler.reductions import MIXED_ROWS, may_cooperate
+from tunesmith.compiler.reductions import may_cooperate, mixed_rows_for
 from tunesmith.compiler.scope import wrap
 from tunesmith.compiler.structure import Picker, current, generating, is_static, order_loops
 
@@ -48,7 +48,7 @@ def _kernel(stock: Any, scheduling: Any, fused: Any) -> Any:
 
 def _mixed_kernel(stock: Any, scheduling: Any, fused: Any) -> Any:
     with generating(fused) as picker:
-        rows = picker and picker.pick("mix_order", MIXED_ROWS)
+        rows = picker and picker.pick("mix_order", mixed_rows_for(fused.node1))
         with config.patch({"triton.mix_order_reduction_split_size": int(rows)} if rows else {}):
             return stock(scheduling, fused)
 
@@ -84,7 +84,9 @@ def _tiling(stock: Any, owner: Any, schedule: Any, rows: Any, length: Any = 1, *
         with config.patch(_TILINGS[name]):
             tiles, scores = stock(owner, schedule, rows, length)
         if all(tiles != known for known, _ in (chosen, *others.values())):
-            others[name] = tiles, scores
+            # torch 2.11 cannot pick a launch for a reduction with tiled rows that has no scores.
+            needs_scores = "y" in tiles and length != 1
+            others[name] = tiles, scores or (dict.fromkeys(tiles, 1) if needs_scores else None)
     return others.get(picker.pick("tiling", others) or "", chosen)
 
 

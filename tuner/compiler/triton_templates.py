@@ -13,9 +13,9 @@ from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
 from tunesmith.compiler.epilogues import ChannelsLastKernel, EpilogueKernel, output_of
+from tunesmith.compiler.legality import DESCRIPTOR_ALIGNMENT
 
 Settings = Mapping[str, Any]
-DESCRIPTOR_ALIGNMENT = 16  # bytes, of a tensor's start and of its rows
 # By torch version, where a choice lists the inputs whose producers may be fused into it.
 _FUSIBLE_INPUTS = (
     "allowed_prologue_inps",

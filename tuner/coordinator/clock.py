@@ -4,6 +4,7 @@ import math
 import time
 
 _SEARCH_SHARE = 0.65  # of a layer's time; whole graphs compile slowly, and nothing lands without
+_LEAST_FOR_MORE = 0.25  # of the budget; less would go to surveys and confirmations alone
 
 
 class Clock:
@@ -26,6 +27,10 @@ class Clock:
     @property
     def search_seconds_left(self) -> float:
         return 0.0 if self.interrupted else max(0.0, self._search_end - time.monotonic())
+
+    @property
+    def has_time_for_more(self) -> bool:
+        return self.seconds_left > _LEAST_FOR_MORE * self._budget
 
     @property
     def may_confirm(self) -> bool:

@@ -62,6 +62,7 @@ class _Confirmation:
         self._services = services
         self._clock = services.clock
         self._noise = 0.0  # seconds
+        self._has_gained = self._is_built_ahead = False
         self._outcomes: dict[tuple[str, str], Outcome] = {}
         captured = subject.captured
         task = TaskRecord(captured.key, "graph", captured.name, problem.graph.to_json())
@@ -73,6 +74,7 @@ class _Confirmation:
         # With cores to spare, what the second round may need is built beside the first.
         hoped = [*([[]] if pins else []), proposals, *(_but(groups, group) for group in groups)]
         spare = max(self._services.pool.builders - 1, 1 + bool(pins))
+        self._is_built_ahead = spare >= len(hoped)
         await self._seated.open([self._candidate(each, pins) for each in hoped[:spare]])
         self._noise = LEAST_GAIN[self._problem.device] * self._seated.baseline.seconds
         if fault := self._seated.baseline.fault:
@@ -83,6 +85,11 @@ class _Confirmation:
             await self._one_by_one([corrections])
             groups = _grouped([p for p in proposals if not p.corrects_stock])
         await self._one_by_one(await self._together(groups))
+
+    @property
+    def _has_time(self) -> bool:
+        """With nothing to show yet, it may take the time of the layers after it."""
+        return self._clock.may_confirm if self._has_gained else bool(self._clock.seconds_left)
 
     async def _pin(self, pins: Mapping[str, Variant]) -> None:
         """These change nothing but the compile, so they need not win. They must not lose."""
@@ -104,9 +111,10 @@ class _Confirmation:
             return groups
         outcome = await self._duel(self._candidate(everything), self._candidate([]))
         if outcome.status != "ok" or excess_memory(outcome):
-            return groups
+            return await self._all_but_one(groups)
+        self._has_gained = outcome.beats_incumbent
         as_promised = outcome.saving > _saving(everything) - self._noise
-        if as_promised or not self._clock.may_confirm:
+        if as_promised or not (self._has_time or self._may_use_builds):
             return groups if await self._objection(everything) else []
         faults = await self._faults(groups)
         rest = [group for group, fault in zip(groups, faults, strict=True) if not fault]
@@ -123,6 +131,17 @@ class _Confirmation:
             elif fault:
                 _drop(self._subject, group, fault)
         return left
+
+    async def _all_but_one(self, groups: list[Group]) -> list[Group]:
+        """Most often one group alone is wrong or hungry, and this finds it with no more builds."""
+        for group in reversed(groups) if self._may_use_builds else ():
+            if not await self._objection(_but(groups, group)):
+                return [group]
+        return groups
+
+    @property
+    def _may_use_builds(self) -> bool:
+        return self._is_built_ahead and not self._clock.interrupted
 
     async def _faults(self, groups: list[Group]) -> list[str | None]:
         """Leave each group out in turn. One that is too small to show gets the benefit of doubt."""
@@ -142,15 +161,11 @@ class _Confirmation:
         small: Group = []  # too small to show alone, so they get one try together
         while groups:
             group = groups.pop(0)
-            if not self._clock.may_confirm:
+            if not self._has_time:
                 group, groups, small = [*chain(group, *groups, small)], [], []
             if _saving(group) < self._noise and not self._corrects(group):
                 small += group
-            elif (
-                (reason := await self._objection(group))
-                and len(group) > 1
-                and self._clock.may_confirm
-            ):
+            elif (reason := await self._objection(group)) and len(group) > 1 and self._has_time:
                 groups[:0] = _halves(group)
             elif reason:
                 subject.unfinished |= len(group) > 1
@@ -197,7 +212,7 @@ class _Confirmation:
             return f"in the whole graph, {outcome.reason}"
         if not self._corrects(group) and (reason := shortfall(outcome)):
             return reason
-        subject.plan = challenger.plan
+        subject.plan, self._has_gained = challenger.plan, True
         subject.record = replace(
             subject.record, seconds=outcome.seconds, stock_seconds=outcome.baseline_seconds
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.task import Task, excess_memory, trial_record
-from tunesmith.search.completing import CompletingSearch, OutOfTime
+from tunesmith.search.completing import Completed, CompletingSearch
 from tunesmith.search.nested import NestedSearch, Screen
 from tunesmith.search.study import Search
 from tunesmith.space.variant import LAUNCH, STOCK, STRUCTURE, Variant
@@ -34,7 +34,7 @@ async def decide(
     if earlier and is_valid and earlier.searched == task.space.key:
         return earlier
     async with contest(services.pool, task.problem, beside=beside) as seated:
-        if not services.may_search:
+        if not services.clock.search_seconds_left:
             return incumbent
         deciding = _Deciding(task, task_id, seated, services.for_turn(share))
         return journal.add_decision(await deciding.run(incumbent))
@@ -113,18 +113,15 @@ class _Deciding:
                 _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 may_start = services.may_search
 
-    async def _complete(self, point: Variant) -> Variant | None:
+    async def _complete(self, point: Variant) -> Completed:
         if self._task.complete is None:
-            return point
+            return Completed(point)
         try:
-            completed = await self._task.complete(point, self._seated, self._services)
+            return await self._task.complete(point, self._seated, self._services)
         except TrialError as error:
             failure = TrialRecord("screen", point.to_json(), error.status, error.reason)
             self._services.record(self._task_id, failure)
-            return None
-        if completed is None:
-            raise OutOfTime
-        return completed
+            return Completed(None)
 
     def _candidate(self, variant: Variant) -> Candidate:
         return self._task.candidate(self._search.stock if variant == STOCK else variant)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from tunesmith.compiler.channels_last import FORCED, moves_to_channels_last
 from tunesmith.compiler.options import CUDA_GRAPHS
 from tunesmith.compiler.replay import Sizing
 from tunesmith.coordinator.services import Services
@@ -10,6 +11,7 @@ from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import Task, Use
 from tunesmith.digest import digest
 from tunesmith.graph.ir import Part
+from tunesmith.graph.laying_out import channels_last_strides, laid_out
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.regions import needed_samples, neighbourhood, stand_in
 from tunesmith.graph.special import special_cases_for
@@ -28,7 +30,12 @@ async def decomposition_layer(services: Services, subject: Subject) -> list[Use]
     """A task for each site, with the neighbours of its first occurrence."""
     captured, graph, pool = subject.captured, subject.graph, services.pool
     whole = stand_in(graph)
-    regions = [neighbourhood(graph, tunable.nodes[0]) for tunable in subject.tunable]
+    is_moved = moves_to_channels_last(graph, captured.options)
+    strides = channels_last_strides(graph) if is_moved else {}
+    regions = [
+        laid_out(neighbourhood(graph, tunable.nodes[0]), strides, keep_sites=True)
+        for tunable in subject.tunable
+    ]
     wanted = {origin for part in (whole, *regions) for origin in needed_samples(part).values()}
     seen: Survey = await pool.inspect(survey, graph, captured.samples, wanted, captured.target)
     if seen.failures:
@@ -42,8 +49,10 @@ async def decomposition_layer(services: Services, subject: Subject) -> list[Use]
     uses = []
     for tunable, region in zip(subject.tunable, regions, strict=True):
         site, alone = tunable.site, _problem(subject, region, seen, "device")
-        alone = replace(alone, special_cases=special_cases_for(region.graph))
-        key = digest(site.key, region.graph.key, captured.options)
+        # Alone, a convolution might get another layout than it does among the others.
+        options = captured.options | (FORCED if is_moved and "convolution" in site.op else {})
+        alone = replace(alone, options=options, special_cases=special_cases_for(region.graph))
+        key = digest(site.key, region.graph.key, options)
         task = Task(
             TaskRecord(key, "site", site.label, {"site": site.key, **region.graph.to_json()}),
             captured.target,

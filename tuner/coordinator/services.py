@@ -25,8 +25,9 @@ class Services:
 
     def for_turn(self, share: float) -> "Services":
         """For a task that starts now, and may take this share of the search time that is left."""
-        end = time.monotonic() + share * self.clock.search_seconds_left
-        return replace(self, search_end=min(end, self.search_end))
+        now = time.monotonic()
+        left = min(self.clock.search_seconds_left, self.search_end - now)
+        return replace(self, search_end=now + share * left)
 
     def record(self, task_id: int, trial: TrialRecord) -> int:
         self.progress.trials += 1

@@ -1,7 +1,6 @@
 """The structure layer: a task for each group of kernels, each structure with its own launches."""
 
 import asyncio
-from dataclasses import replace
 from functools import partial
 
 from tunesmith.codegen.groups import Group, find_groups
@@ -16,6 +15,7 @@ from tunesmith.coordinator.task import Task, Use
 from tunesmith.digest import digest
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.lookup.plan import Plan
+from tunesmith.search.completing import Completed
 from tunesmith.space.space import Space
 from tunesmith.space.variant import STOCK, STRUCTURE, Variant
 from tunesmith.storage.records import TaskRecord
@@ -23,6 +23,7 @@ from tunesmith.workers.contest import Contest
 from tunesmith.workers.race import LEAST_GAIN
 
 _LEAST_SHARE = 0.05  # of a structure's time; a smaller kernel keeps stock's launch for now
+_TURN_SHARE = 0.2  # of what is left of a group's turn, for one kernel's launches
 
 
 async def structure_layer(services: Services, subject: Subject) -> list[Use]:
@@ -63,35 +64,34 @@ class _Launching:
     def __init__(self, problem: GraphProblem) -> None:
         self._problem = problem
         self._one_at_a_time = asyncio.Lock()  # each holds a kernel's inputs on the device
-        self._by_kernels: dict[frozenset[str], Variant] = {}
+        self._by_kernels: dict[frozenset[str], Completed] = {}
 
-    async def complete(
-        self, structure: Variant, seated: Contest, services: Services
-    ) -> Variant | None:
+    async def complete(self, structure: Variant, seated: Contest, services: Services) -> Completed:
         marked = Marked.of(_candidate(self._problem, structure))
         kernels: list[HarvestedKernel] = await seated.examine(marked, harvest)
         sources = frozenset(kernel.problem.call.source.key for kernel in kernels)
         async with self._one_at_a_time:
-            if sources not in self._by_kernels:  # many choices turn out to change nothing
-                if (launches := await _launches(kernels, seated, services)) is None:
-                    return None
-                self._by_kernels[sources] = replace(
-                    structure, inner=tuple(sorted(launches.items()))
-                )
-        return self._by_kernels[sources]
+            known = self._by_kernels.get(sources)  # many choices turn out to change nothing
+            # What was cut short is taken up again when its own structure is next asked for.
+            is_own = known and (known.variant or structure).outer == structure
+            if known is None or (known.is_provisional and is_own):
+                known = await _with_launches(structure, kernels, seated, services)
+            self._by_kernels[sources] = known
+        return known
 
 
-async def _launches(
-    kernels: list[HarvestedKernel], seated: Contest, services: Services
-) -> dict[str, Variant] | None:
-    """By shape; of kernels that share one, the costliest decides. None if time ran out."""
+async def _with_launches(
+    structure: Variant, kernels: list[HarvestedKernel], seated: Contest, services: Services
+) -> Completed:
+    """Launches go by shape. Of kernels that share one, the costliest decides."""
     least = _LEAST_SHARE * sum(kernel.seconds for kernel in kernels)
-    launches = {}
+    is_provisional = False
     for kernel in sorted(kernels, key=lambda kernel: kernel.seconds):
         if kernel.seconds >= least and (task := launch_task(kernel)):
-            decision = await decide(task, services, beside=seated)
-            if was_cut_short(decision):
-                return None
+            decision = await decide(task, services, share=_TURN_SHARE, beside=seated)
+            if decision is None and not services.clock.search_seconds_left:
+                return Completed(None, is_provisional=True)
+            is_provisional |= was_cut_short(decision)
             if decision and (launch := Variant.from_json(decision.variant)) != STOCK:
-                launches[kernel.problem.call.source.shape_key] = launch
-    return launches
+                structure = structure.with_inner(kernel.problem.call.source.shape_key, launch)
+    return Completed(structure, is_provisional)

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from tunesmith.coordinator.services import Services
+from tunesmith.search.completing import Completed
 from tunesmith.space.space import Space
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage.records import Stage, TaskRecord, TrialRecord
@@ -24,8 +25,8 @@ class Task:
     # Users' rules meet the special values in their first trial, and the others only if they win.
     distrusted: frozenset[str] = frozenset()
     stock: Variant = STOCK  # a space of structures holds stock's among its points
-    # Gives a point the inner choices that it is to be compared with. None if time ran out.
-    complete: Callable[[Variant, Contest, Services], Awaitable[Variant | None]] | None = None
+    # Gives a point the inner choices that it is to be compared with.
+    complete: Callable[[Variant, Contest, Services], Awaitable[Completed]] | None = None
 
     def holds(self, variant: Variant) -> bool:
         return (variant.outer if self.complete else variant) in self.space

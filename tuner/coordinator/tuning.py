@@ -25,6 +25,15 @@ _LEAST_WEIGHT = 1e-9  # seconds; a graph may have been compiled and never called
 
 
 async def tune_subjects(subjects: list[Subject], services: Services) -> None:
+    await _through_layers(subjects, services)
+    # Inner layers may have needed little of the time that was kept for them.
+    if services.clock.has_time_for_more and (open_ := [s for s in subjects if s.unfinished]):
+        for subject in open_:
+            subject.unfinished = False
+        await _through_layers(open_, services)
+
+
+async def _through_layers(subjects: list[Subject], services: Services) -> None:
     layers = {subject: layers_of(subject) for subject in subjects}
     waiting = max(layers.values(), key=len)
     for level, layer in enumerate(waiting):

@@ -1,6 +1,7 @@
 """A graph, or a region of one, as a problem for the workers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tunesmith.compiler import replay
+from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.operators import is_product
@@ -48,9 +50,12 @@ class GraphCandidate:
         if self.target.device == "cuda" and (benchmarks or not torch.cuda.is_available()):
             return b""
         self.target.activate()
-        with replay.collecting_artifacts() as artifacts:
-            self._compile()
-        return b"".join(artifacts)
+        # Here a benchmark would disturb the trials, and they it. The device's worker has its turn.
+        with suppress(WouldBenchmark), forbidding_benchmarks():
+            with replay.collecting_artifacts() as artifacts:
+                self._compile()
+            return b"".join(artifacts)
+        return b""
 
     def load(self, artifact: bytes) -> Programs:
         if artifact:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +21,15 @@ class Kept:
 
     def make(self, spec: TensorSpec, generator: torch.Generator) -> Tensor:
         return spec.holding(self.values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As bytes: torch pickles unsigned and 8-bit floating types, but cannot load them again.
+        raw = self.values.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+        return _kept_from_bytes, (raw, self.values.dtype, tuple(self.values.shape))
+
+
+def _kept_from_bytes(raw: Tensor, dtype: torch.dtype, size: tuple[int, ...]) -> Kept:
+    return Kept(raw.view(dtype).reshape(size) if raw.numel() else torch.empty(size, dtype=dtype))
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from tunesmith.compiler import template_calls
-from tunesmith.compiler.cpp_templates import OWN_BLOCKING
 from tunesmith.compiler.layouts import hint, is_static
-from tunesmith.compiler.legality import H100, DotLoop, gpu_of
+from tunesmith.compiler.legality import DESCRIPTOR_ALIGNMENT, H100, DotLoop, gpu_of
 from tunesmith.compiler.primitives import results_of, stored
-from tunesmith.compiler.triton_templates import DESCRIPTOR_ALIGNMENT
+from tunesmith.rules.convolution_products import _keeps_precision
 from tunesmith.rules.grids import grid_rule
 from tunesmith.rules.products import PRODUCTS
 from tunesmith.rules.registry import rule
@@ -123,7 +122,7 @@ def _is_pointwise(weight: Tensor, stride: Any, padding: Any, *others: Any) -> bo
 def _pointwise_grid(x: Tensor, weight: Tensor, bias: Any, *others: Any) -> Branch | None:
     """As for `triton_product`, with one tap, no stride, no padding and no groups."""
     sizes = _convolution_sizes(x, weight, bias, *others)
-    if sizes is None or not _is_pointwise(weight, *others):
+    if sizes is None or not _is_pointwise(weight, *others) or not _keeps_precision(x):
         return None
     is_aligned = weight.shape[1] * x.itemsize % DESCRIPTOR_ALIGNMENT == 0
     return _product_tiles(x, sizes, "kk" if is_aligned else "")
@@ -170,7 +169,7 @@ def triton_convolution(
     return template_calls.triton_convolution(operands, settings).squeeze(2)
 
 
-def _suits_cpp(*operands: Tensor, blocking: str, fused: bool, **scales: Any) -> bool:
+def _suits_cpp(*operands: Tensor, fused: bool, **scales: Any) -> bool:
     """On a CPU, unscaled, from 64 rows and 2^24 multiply-adds, with fixed K and N."""
     a, b, bias = _split(operands)
     if not a.is_cpu or not _is_plain(operands, scales) or not is_static(*b.shape):
@@ -179,16 +178,10 @@ def _suits_cpp(*operands: Tensor, blocking: str, fused: bool, **scales: Any) -> 
         return False
     rows = hint(a.shape[-2])
     is_large = rows >= _LEAST_CPU_ROWS and rows * b.numel() >= _LEAST_CPU_WORK
-    # With a dynamic number of rows, the template works its blocking out as it runs.
-    is_free = blocking == OWN_BLOCKING or is_static(*a.shape)
-    return is_large and is_free and min(b.shape[-2:]) >= 16 and (fused or blocking == OWN_BLOCKING)
+    return is_large and min(b.shape[-2:]) >= 16
 
 
-@rule(
-    *PRODUCTS[:3],
-    params={"blocking": ("96x256x256", OWN_BLOCKING, "384x64x512"), "fused": (True, False)},
-    when=_suits_cpp,
-)
+@rule(*PRODUCTS[:3], params={"fused": (True, False)}, when=_suits_cpp)
 def cpp_product(*operands: Tensor, beta: Any = 1, alpha: Any = 1, **settings: Value) -> Any:
-    """Inductor's C++ template, in cache blocks of M x N x K, and with what follows fused in."""
+    """Inductor's C++ template, with what follows fused in."""
     return template_calls.cpp_product(*_split(operands), settings)

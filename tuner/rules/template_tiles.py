@@ -53,7 +53,10 @@ def tile_grid(
         if can_grow and is_crowded and rows * columns <= _SMALL_TILE:
             return False
         short, long = sorted((rows, columns))
-        if long > _MOST_ASPECT * short and short < fitted[f"block_{'mn'[rows > columns]}"][-1]:
+        if (
+            long > _MOST_ASPECT * short
+            and short < fitted["block_n" if rows > columns else "block_m"][-1]
+        ):
             return False
         loop = loops[point.get("loads", "plain")]
         # Of equals, one: stages beyond the steps, and orders of tiles that all run at once.

@@ -1,18 +1,17 @@
 """Searching a space whose points must be completed, as a structure is by its launches."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from tunesmith.search.nested import Screen
 from tunesmith.search.study import Search
 from tunesmith.space.space import Space
 from tunesmith.space.variant import Variant
 
-# None if the point fails. It may give another point's variant, where the two are the same code.
-Complete = Callable[[Variant], Awaitable[Variant | None]]
 
-
-class OutOfTime(Exception):
-    """Half completed, a point would lose unfairly, so it is left for the next run."""
+class Completed(NamedTuple):
+    variant: Variant | None  # it may be another point's, where the two are the same code
+    is_provisional: bool = False  # more time would have done better
 
 
 class CompletingSearch:
@@ -22,7 +21,7 @@ class CompletingSearch:
         self,
         history: Mapping[Variant, float | None],
         stock: Variant,
-        complete: Complete,
+        complete: Callable[[Variant], Awaitable[Completed]],
         screen: Screen,
         run_study: Callable[[Search, Screen], Awaitable[None]],
     ) -> None:
@@ -34,34 +33,33 @@ class CompletingSearch:
         self.is_finished = True
 
     async def run(self, space: Space, seeds: Sequence[Variant] = ()) -> None:
-        known = {variant.outer: result for variant, result in self._results.items()}
+        # A point with inner choices is completed again, as those may have been provisional.
+        known = {v: result for v, result in self._results.items() if not v.inner}
         # First and alone, so that the points which turn out to change nothing are known as it.
         self.stock = await self._completed(self.stock) or self.stock
-        known[self.stock.outer] = await self._result(self.stock) if self.stock.inner else 1.0
+        known[self.stock.outer] = await self._result(self.stock)
         study = Search(space, known, [seed.outer for seed in seeds])
-        if self.is_finished:
-            await self._run_study(study, self._try)
+        await self._run_study(study, self._try)
         self.is_finished &= study.is_finished
 
     def ranking(self) -> list[tuple[Variant, float]]:
         """The variants that worked, fastest first."""
-        timed = [(v, result) for v, result in self._results.items() if result and v != self.stock]
+        others = (v for v in self._results if v.outer != self.stock.outer)
+        timed = [(variant, result) for variant in others if (result := self._results[variant])]
         return sorted(timed, key=lambda entry: entry[1])
 
     async def _try(self, point: Variant) -> float | None:
         variant = await self._completed(point)
-        if variant == self.stock:
-            return self._results.get(variant, 1.0)
         return await self._result(variant) if variant else None
 
     async def _completed(self, point: Variant) -> Variant | None:
-        try:
-            return await self._complete(point)
-        except OutOfTime:
-            self.is_finished = False
-            return None
+        variant, is_provisional = await self._complete(point)
+        self.is_finished &= not is_provisional
+        return variant
 
     async def _result(self, variant: Variant) -> float | None:
+        if variant == self.stock and not variant.inner:
+            return 1.0  # it is the baseline
         if variant not in self._results:
             self._results[variant] = await self._screen(variant)
         return self._results[variant]

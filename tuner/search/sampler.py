@@ -55,14 +55,21 @@ class DescentSampler(BaseSampler):
             # One method's time says nothing about another's, so each gets a try.
             untried = _methods(branch) - {setting for point in tried for setting in point.settings}
             yield from (point for point in points if not untried.isdisjoint(point.settings))
+            if branch.name == LAUNCH and not timed and points:  # it is walked whatever its time
+                yield from self._around(points[0], branch, points)
         best = min([1.0, *values.values()])
         for leader, branch, points in sorted(leaders, key=lambda entry: values[entry[0]]):
             if not branch.is_ordered:
                 yield from _combinations(branch, leader, values)
             elif values[leader] <= _WORTH_WALKING * best or branch.name == LAUNCH:
-                if leader not in self._neighbours:
-                    self._neighbours[leader] = _around(leader, branch, points)
-                yield from self._neighbours[leader]
+                yield from self._around(leader, branch, points)
+
+    def _around(self, centre: Variant, branch: Branch, points: list[Variant]) -> list[Variant]:
+        if centre not in self._neighbours:
+            steps = {point: branch.steps(point, centre.params) for point in points}
+            near = [p for p in points if max(steps[p], default=0) == 1 and sum(steps[p]) <= 2]
+            self._neighbours[centre] = sorted(near, key=lambda point: sum(steps[point]))
+        return self._neighbours[centre]
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -107,13 +114,6 @@ def _combinations(
 
 def _nearest_first(branch: Branch) -> list[Variant]:
     return sorted(branch, key=lambda point: sum(branch.steps(point, branch.start)))
-
-
-def _around(leader: Variant, branch: Branch, points: list[Variant]) -> list[Variant]:
-    centre = leader.params
-    steps = {point: branch.steps(point, centre) for point in points}
-    near = [p for p in points if max(steps[p], default=0) == 1 and sum(steps[p]) <= 2]
-    return sorted(near, key=lambda point: sum(steps[point]))
 
 
 def _methods(branch: Branch) -> set[tuple[str, Value]]:
