@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch
 EXTRAS ?= test,lint
+QUIET = tests/coordinator tests/workers tests/profile tests/gpu tests/cli/test_job.py tests/test_api.py
 BIN = $(abspath $(VENV))/bin
 
 .PHONY: install demo test test-compiler lint clean
@@ -20,8 +21,8 @@ demo: install
 
 # Two at a time, but for those that tune and so need a quiet machine.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 tests/compiler tests/rules
-	$(BIN)/python -m pytest --ignore tests/compiler --ignore tests/rules
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(addprefix --ignore=,$(QUIET))
+	$(BIN)/python -m pytest $(QUIET)
 
 # Against another torch: make test-compiler VENV=.venv-2.14 TORCH="'torch==2.14.*'"
 test-compiler: install

@@ -76,7 +76,7 @@ GRAPHS = {
     "softmax": (lambda x: x.softmax(-1), (512, 2048)),
     "both ways": (row_and_column_sums, (512, 256)),
     "rows left over": (row_and_column_sums, (500, 256)),
-    "groups": (lambda x: x.transpose(0, 1).sum(-1).contiguous() + x[0, :, :1], (128, 96, 48)),
+    "groups": (lambda x: x.sum((1, 3)), (8, 64, 32, 16)),
     "transposed": (lambda x: x + x.T.sin(), (256, 256)),
 }
 
@@ -111,15 +111,16 @@ def on_h100():
         ("softmax", "reduction", "persistent", "heuristics.persistent_reduction("),
         ("softmax", "addressing", "descriptors", "make_tensor_descriptor"),
         ("both ways", "mix_order", "32", "'RSPLIT_SIZE': 32"),
-        ("groups", "tiling", "2d", "YBLOCK"),
+        ("groups", "tiling", "2d", "R1_BLOCK"),
         ("transposed", "tiling", "1d", "'grid_type': 'Grid1D'"),
     ],
 )
 def test_an_offered_structure_changes_the_kernels_and_its_launches_compile_for_sm_90(
     on_h100, name, axis, value, sign
 ):
+    stock = on_h100(name)
     with listening() as heard:
-        stock = on_h100(name)
+        on_h100(name)
     assert value in by_axis(heard)[axis]
     assert sign not in "".join(stock)
     (text,) = on_h100(name, structure(**{axis: value}))

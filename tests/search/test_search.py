@@ -116,4 +116,4 @@ def test_each_structure_gets_one_try_and_only_those_that_gain_are_combined():
 
 def test_a_structure_that_changes_no_code_is_not_timed_and_one_cut_short_is_left_open():
     search, timed = structures({}, same=["1d", "looped"], late=["4"])
-    assert (timed, search.is_finished) == ([{"2d"}, {"4"}, {"16"}], False)
+    assert (timed, search.is_finished) == ([{"4"}, {"2d"}, {"16"}], False)

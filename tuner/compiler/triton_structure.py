@@ -84,7 +84,7 @@ def _tiling(stock: Any, owner: Any, schedule: Any, rows: Any, length: Any = 1, *
         with config.patch(_TILINGS[name]):
             tiles, scores = stock(owner, schedule, rows, length)
         if all(tiles != known for known, _ in (chosen, *others.values())):
-            # torch 2.11 cannot pick a launch for a reduction with tiled rows that has no scores.
+            # Inductor picks the launch of a reduction with tiled rows by their scores.
             needs_scores = "y" in tiles and length != 1
             others[name] = tiles, scores or (dict.fromkeys(tiles, 1) if needs_scores else None)
     return others.get(picker.pick("tiling", others) or "", chosen)

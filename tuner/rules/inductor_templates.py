@@ -181,7 +181,7 @@ def _suits_cpp(*operands: Tensor, fused: bool, **scales: Any) -> bool:
     return is_large and min(b.shape[-2:]) >= 16
 
 
-@rule(*PRODUCTS[:3], params={"fused": (True, False)}, when=_suits_cpp)
+@rule(*PRODUCTS[:3], params={"fused": (False, True)}, when=_suits_cpp)
 def cpp_product(*operands: Tensor, beta: Any = 1, alpha: Any = 1, **settings: Value) -> Any:
     """Inductor's C++ template, with what follows fused in."""
     return template_calls.cpp_product(*_split(operands), settings)
