@@ -93,3 +93,8 @@ def test_a_users_rule_hides_a_built_in_one_of_its_name():
 
 def test_the_catalogue_is_that_of_the_registry():
     assert (ROOT / "docs/catalogue.md").read_text() == catalogue()
+
+
+def test_a_rule_with_a_grid_keeps_it_on_its_way_to_the_coordinator():
+    template = registered()["aten.mm.default", "triton_product"]
+    assert pickle.loads(pickle.dumps(template)).grid is template.grid

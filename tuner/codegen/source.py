@@ -11,9 +11,9 @@ from typing import Any
 
 from tunesmith.compiler.kernels import NAME
 from tunesmith.digest import digest
-from tunesmith.space.variant import Value
+from tunesmith.space.variant import KERNEL, Value
 
-KEY_PREFIX = "kernel/"
+KEY_PREFIX = f"{KERNEL}/"
 _MARK = "tunesmith_source"
 _HEURISTICS = (
     "pointwise",

@@ -10,7 +10,6 @@ from torch._inductor.select_algorithm import realize_inputs
 from tunesmith.compiler.epilogues import output_of
 
 
-
 def lower_product(a: Any, b: Any, bias: Any, settings: Mapping[str, Any]) -> Any:
     """The right operand is packed into panels on each call, as it may have changed."""
     from torch._inductor.codegen.cpp_bmm_template import CppBmmTemplate

@@ -18,14 +18,14 @@ from tunesmith.graph import operators
 from tunesmith.graph.site import operator_of
 from tunesmith.rules.registry import Rule, Rules
 from tunesmith.space.space import Branch
-from tunesmith.space.variant import ATEN, LAUNCH, PINNED, STRUCTURE, Variant, is_pin
+from tunesmith.space.variant import ATEN, LAUNCH, MEASURED, PINNED, STRUCTURE, Variant, is_pin
 
 _CACHE_FORMAT = 2  # raise it when the same plan starts to give other code
 # Choices that act through a hook in Inductor, by the first part of their keys. Each module has
 # `hook_for(choices)`, which raises ValueError for a choice outside its space.
 _HOOKED = {
-    "structure": "tunesmith.codegen.structure",
-    "measured": "tunesmith.codegen.measured",
+    STRUCTURE: "tunesmith.codegen.structure",
+    MEASURED: "tunesmith.codegen.measured",
     "flex_attention": "tunesmith.codegen.flex",
 }
 
@@ -72,7 +72,7 @@ class Plan:
         for site, variant in self.choices.items():
             if operator_of(site) in _HOOKED:
                 hooked[operator_of(site)][site] = variant
-            elif site.startswith(KEY_PREFIX) and variant.name in (LAUNCH, PINNED):
+            elif site.startswith(KEY_PREFIX) and variant.name in (LAUNCH, MEASURED, PINNED):
                 launches[site] = variant
             elif variant == ATEN and _has_aten_kernel(operator_of(site)):
                 aten_sites.add(site)

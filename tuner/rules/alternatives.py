@@ -13,6 +13,7 @@ from tunesmith.graph import operators
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.regions import followers, operator_nodes
 from tunesmith.graph.site import Site
+from tunesmith.rules.grids import GridRule
 from tunesmith.rules.registry import Rule, Rules
 from tunesmith.space.space import Branch, Space
 from tunesmith.space.variant import ATEN, MOST_DEPTH, Variant
@@ -66,6 +67,8 @@ class _Alternatives:
             rule.branch(args, kwargs)
             for rule in self._rules[site.op].values()
             if rule.name not in path and rule.before in (None, *following)
+            # A template's search is too long to repeat within each rule that emits a product.
+            if not (path and isinstance(rule, GridRule))
         ]
         branches = [branch for branch in branches if next(iter(branch), None)]
         # A rule's pads and reductions were written to fuse.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunesmith.rules.registry import Function, Rule, _built_in, rule
+from tunesmith.rules.registry import Function, Rule, _built_in, registered, rule
 from tunesmith.space.space import Branch
 from tunesmith.space.variant import Value, Variant
 
@@ -14,14 +14,20 @@ Grid = Callable[..., Branch | None]
 
 
 @dataclass(frozen=True, eq=False)
-class _GridRule(Rule):
-    """Pickled, it is a plain rule that accepts the same points."""
-
+class GridRule(Rule):
     grid: Grid = lambda: None
 
     def branch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Branch:
         found = self.grid(*args, **kwargs) or Branch("", dict.fromkeys(self.axes, ()))
         return replace(found, name=self.name, version=self.version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _found, (self.op, self.name)  # as a plain rule, it would lose its grid and start
+
+
+def _found(op: str, name: str) -> Rule:
+    registered()
+    return _built_in[op, name]
 
 
 def grid_rule(
@@ -39,7 +45,7 @@ def grid_rule(
         rule(*ops, params=params, when=when)(function)
         for key, made in _built_in.items():
             if made.function is function:
-                _built_in[key] = _GridRule(made.op, function, made.axes, when, grid=grid)
+                _built_in[key] = GridRule(made.op, function, made.axes, when, grid=grid)
         return function
 
     return register

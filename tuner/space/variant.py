@@ -68,9 +68,11 @@ ATEN = Variant("aten")
 STRUCTURE = "structure"
 LAUNCH = "launch"
 PINNED = "pinned"  # the launch that stock settled on
-MEASURED = "measured"  # begins the key of anything else that stock chose by benchmarking
+# How the keys begin: of a kernel, and of anything else that stock chose by benchmarking.
+KERNEL, MEASURED = "kernel", "measured"
 
 
 def is_pin(site: str, name: object) -> bool:
     """Is the variant of this name stock's own choice, kept only so that nothing is timed again?"""
-    return name == PINNED or site.startswith(f"{MEASURED}/")
+    kind = site.partition("/")[0]
+    return kind == MEASURED or (kind, name) == (KERNEL, PINNED)
