@@ -10,7 +10,8 @@ import torch
 
 from tests.support import capture, services_for, whole_problem
 from tunesmith.coordinator import confirm as module
-from tunesmith.coordinator.confirm import Proposal, confirm
+from tunesmith.coordinator.confirm import confirm
+from tunesmith.coordinator.proposals import Proposal
 from tunesmith.coordinator.subject import Subject
 from tunesmith.space.variant import PINNED, Variant
 from tunesmith.storage.records import SiteRecord

@@ -13,7 +13,8 @@ import tunesmith
 from tests.support import plan_with, services_for, whole_problem
 from tunesmith.capture.call import capture_call
 from tunesmith.compiler.primitives import stored
-from tunesmith.coordinator.confirm import Proposal, confirm
+from tunesmith.coordinator.confirm import confirm
+from tunesmith.coordinator.proposals import Proposal
 from tunesmith.coordinator.subject import untuned_subjects
 from tunesmith.report.assemble import graph_reports
 from tunesmith.report.result import Result

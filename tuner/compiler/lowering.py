@@ -17,7 +17,7 @@ from tunesmith.graph.site import key_of_call, operator_of
 
 # Their lowerings call the library too, so stock differs only where the table has a branch.
 _TEMPLATED = ("mm", "bmm", "addmm", "baddbmm", "convolution")
-_LIBRARY_CALLS = (*_TEMPLATED, "convolution_backward")
+LIBRARY_CALLS = (*_TEMPLATED, "convolution_backward")
 _TEMPLATE_OPTIONS = ("max_autotune", "max_autotune_gemm")  # under which stock may take a template
 _BRANCH_OPTIONS = ("coordinate_descent_tuning",)
 
@@ -33,7 +33,7 @@ def replaces_aten_kernel(
     op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], options: Mapping[str, Any]
 ) -> bool:
     """Does stock generate code for this call, so that the ATen kernel is an alternative?"""
-    calls_library = op.overloadpacket.__name__ in _LIBRARY_CALLS or op in lowering.fallbacks
+    calls_library = op.overloadpacket.__name__ in LIBRARY_CALLS or op in lowering.fallbacks
     if not calls_library or str(op) in upsampling.OPERATORS:
         return may_replace_aten_kernel(op)
     is_templated = op.overloadpacket.__name__ in _TEMPLATED and args[0].is_cuda

@@ -8,11 +8,11 @@ from torch._inductor import lowering
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from tunesmith.compiler.lowering import LIBRARY_CALLS
 from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.site import key_of_call
 
-_LIBRARY_CALLS = ("mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
 _VIEWS = ("reshape", "_unsafe_view")  # they lack the mark, or only may be views
 _KEY_DEPTH = 3  # operators; enough to tell one activation from another
 _KEY_LENGTH = 10  # a key has to be unique within one graph only
@@ -30,7 +30,7 @@ def is_generated(node: Node) -> bool:
     op = node.target
     if not isinstance(op, torch._ops.OpOverload) or op.namespace not in operators.NAMESPACES:
         return False
-    is_library = op in lowering.fallbacks or op.overloadpacket.__name__ in _LIBRARY_CALLS
+    is_library = op in lowering.fallbacks or op.overloadpacket.__name__ in LIBRARY_CALLS
     return not is_library and not is_view(node)
 
 

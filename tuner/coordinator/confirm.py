@@ -4,16 +4,15 @@ There a decision meets what its own trials did not: a cache that its neighbours 
 fusions, launch overhead, and the memory that the rest holds.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
+from tunesmith.coordinator.proposals import Group, Proposal, all_but, grouped, halves, saving_of
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import excess_memory, trial_record
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
-from tunesmith.graph.site import operator_of
 from tunesmith.lookup.plan import Plan
 from tunesmith.space.variant import Variant
 from tunesmith.storage.records import TaskRecord
@@ -22,21 +21,8 @@ from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Outcome
 from tunesmith.workers.race import LEAST_GAIN
 
-_MOST_GROUPS = 8  # each costs a compile of the whole graph
 _TIED = "the whole graph was no faster with it"
 _HURTS = "the whole graph was faster without it"
-
-
-@dataclass(frozen=True)
-class Proposal:
-    site_key: str
-    variant: Variant
-    saving: float  # seconds per call of the graph, as measured alone
-    corrects_stock: bool
-    fallback: "Proposal | None" = None  # slower, but needing no more memory than stock
-
-
-Group = list[Proposal]
 
 
 async def confirm(subject: Subject, proposals: list[Proposal], services: Services) -> None:
@@ -70,9 +56,9 @@ class _Confirmation:
 
     async def run(self, proposals: list[Proposal]) -> None:
         subject = self._subject
-        groups, pins = _grouped(proposals), subject.new_pins
+        groups, pins = grouped(proposals), subject.new_pins
         # With cores to spare, what the second round may need is built beside the first.
-        hoped = [*([[]] if pins else []), proposals, *(_but(groups, group) for group in groups)]
+        hoped = [*([[]] if pins else []), proposals, *(all_but(groups, group) for group in groups)]
         spare = max(self._services.pool.builders - 1, 1 + bool(pins))
         self._is_built_ahead = spare >= len(hoped)
         await self._seated.open([self._candidate(each, pins) for each in hoped[:spare]])
@@ -83,7 +69,7 @@ class _Confirmation:
             await self._pin(pins)
         if fault and (corrections := [p for p in proposals if p.corrects_stock]):
             await self._one_by_one([corrections])
-            groups = _grouped([p for p in proposals if not p.corrects_stock])
+            groups = grouped([p for p in proposals if not p.corrects_stock])
         await self._one_by_one(await self._together(groups))
 
     @property
@@ -107,13 +93,13 @@ class _Confirmation:
         Returns the groups that are left to be tried one by one.
         """
         everything = [*chain(*groups)]
-        if len(groups) < 2 or _saving(everything) < self._noise:
+        if len(groups) < 2 or saving_of(everything) < self._noise:
             return groups
         outcome = await self._duel(self._candidate(everything), self._candidate([]))
         if outcome.status != "ok" or excess_memory(outcome):
             return await self._all_but_one(groups)
         self._has_gained = outcome.beats_incumbent
-        as_promised = outcome.saving > _saving(everything) - self._noise
+        as_promised = outcome.saving > saving_of(everything) - self._noise
         if as_promised or not (self._has_time or self._may_use_builds):
             return groups if await self._objection(everything) else []
         faults = await self._faults(groups)
@@ -125,7 +111,7 @@ class _Confirmation:
         left = rest if objection else []
         for group, fault in zip(groups, faults, strict=True):
             if fault and len(group) > 1:
-                left += _halves(group)
+                left += halves(group)
             elif fault and objection and len(groups) > 2:
                 left.append(group)
             elif fault:
@@ -135,7 +121,7 @@ class _Confirmation:
     async def _all_but_one(self, groups: list[Group]) -> list[Group]:
         """Most often one group alone is wrong or hungry, and this finds it with no more builds."""
         for group in reversed(groups) if self._may_use_builds else ():
-            if not await self._objection(_but(groups, group)):
+            if not await self._objection(all_but(groups, group)):
                 return [group]
         return groups
 
@@ -146,13 +132,13 @@ class _Confirmation:
     async def _faults(self, groups: list[Group]) -> list[str | None]:
         """Leave each group out in turn. One that is too small to show gets the benefit of doubt."""
         everything = self._candidate([*chain(*groups)])
-        without = [self._candidate(_but(groups, group)) for group in groups]
+        without = [self._candidate(all_but(groups, group)) for group in groups]
         await self._seated.build(without)
         faults: list[str | None] = []
         for group, candidate in zip(groups, without, strict=True):
             outcome = await self._duel(candidate, everything, must_beat_stock=False)
             helps = outcome.status != "ok" or -outcome.saving > self._noise / 2
-            is_idle = not helps and _saving(group) > self._noise
+            is_idle = not helps and saving_of(group) > self._noise
             faults.append(_HURTS if outcome.beats_incumbent else _TIED if is_idle else None)
         return faults
 
@@ -163,16 +149,16 @@ class _Confirmation:
             group = groups.pop(0)
             if not self._has_time:
                 group, groups, small = [*chain(group, *groups, small)], [], []
-            if _saving(group) < self._noise and not self._corrects(group):
+            if saving_of(group) < self._noise and not self._corrects(group):
                 small += group
             elif (reason := await self._objection(group)) and len(group) > 1 and self._has_time:
-                groups[:0] = _halves(group)
+                groups[:0] = halves(group)
             elif reason:
                 subject.unfinished |= len(group) > 1
                 _drop(subject, group, reason)
                 groups += filter(None, [self._fallbacks(group)])
         if small:
-            too_small = _saving(small) < self._noise
+            too_small = saving_of(small) < self._noise
             _drop(subject, small, _TIED if too_small else await self._objection(small))
 
     def _fallbacks(self, group: Group) -> Group:
@@ -230,27 +216,3 @@ def shortfall(outcome: Outcome) -> str | None:
 def _drop(subject: Subject, group: Group, reason: str | None) -> None:
     if reason:
         subject.explain((proposal.site_key for proposal in group), f"dropped: {reason}")
-
-
-def _saving(group: Group) -> float:
-    return sum(proposal.saving for proposal in group)
-
-
-def _but(groups: list[Group], left_out: Group) -> Group:
-    return [proposal for group in groups if group is not left_out for proposal in group]
-
-
-def _halves(group: Group) -> list[Group]:
-    return [group[: len(group) // 2], group[len(group) // 2 :]]
-
-
-def _grouped(proposals: list[Proposal]) -> list[Group]:
-    """By operator and rule, and then finer while they are few. The largest saving goes first."""
-    kinds: dict[tuple[str, str], Group] = defaultdict(list)
-    for proposal in sorted(proposals, key=lambda proposal: -proposal.saving):
-        kinds[operator_of(proposal.site_key), proposal.variant.name].append(proposal)
-    groups = list(kinds.values())
-    while len(groups) < min(len(proposals), _MOST_GROUPS):
-        groups.remove(largest := max((group for group in groups if group[1:]), key=_saving))
-        groups += _halves(largest)
-    return sorted(groups, key=lambda group: -_saving(group))

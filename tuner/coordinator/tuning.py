@@ -6,9 +6,10 @@ from collections.abc import Coroutine, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tunesmith.coordinator.confirm import Proposal, confirm
+from tunesmith.coordinator.confirm import confirm
 from tunesmith.coordinator.decide import decide, fallback_for, was_cut_short
 from tunesmith.coordinator.layers import LAUNCH, Layer, layers_of
+from tunesmith.coordinator.proposals import Proposal
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import Task, Use
