@@ -7,13 +7,15 @@ import pytest
 import torch
 from torch._inductor import config
 from torch._inductor.fx_passes import pad_mm
+from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.scheduler import Scheduler
 from torch._inductor.select_algorithm import AlgorithmSelectorCache
 from torch.nn import functional as F
 
 from tests.compiler.fake_h100 import generate, move_to_cuda
-from tests.support import capture
+from tests.support import capture, whole_problem
 from tunesmith.codegen.measured import recording
+from tunesmith.graph.problem import GraphCandidate
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.space.variant import Variant
 
@@ -95,3 +97,10 @@ def test_what_is_not_pinned_is_measured_as_stock_would(graph):
 def test_a_malformed_choice_makes_the_plan_invalid(variant):
     with pytest.raises(InvalidPlanError):
         Plan({"measured/0": variant}).rewrites({})
+
+
+def test_a_build_that_would_benchmark_leaves_the_compile_to_the_device():
+    candidate = whole_problem(capture(lambda x: x.T, torch.randn(2, 2))).baseline
+    timing = mock.patch.object(GraphCandidate, "_compile", lambda _: benchmarker.benchmark_gpu(int))
+    with timing:
+        assert candidate.build() == b""

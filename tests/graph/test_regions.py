@@ -2,7 +2,9 @@ import torch
 
 from tests.compiler.fake_h100 import move_to_cuda
 from tests.support import capture
+from tunesmith.graph.laying_out import laid_out
 from tunesmith.graph.regions import neighbourhood, stand_in, with_fixed_noise
+from tunesmith.graph.site import Site
 from tunesmith.graph.survey import survey
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import registered
@@ -69,3 +71,17 @@ def test_an_operator_that_fails_on_remade_values_is_cut_out_alone():
     graph = captured.graph.with_opaque(failures)
     assert survey(graph, captured.samples, (), captured.target).failures == {}
     assert "mm" in operators(stand_in(graph).graph)
+
+
+def test_a_region_takes_new_layouts_but_for_an_output_with_gaps():
+    graph = capture(lambda x: (x.sin(), x.cos()), torch.randn(4, 6)).graph
+    (given,), (dense, apart) = graph.inputs, graph.outputs
+    strides = {given: (1, 4), dense: (1, 4), apart: (12, 1)}
+    region = laid_out(graph.part([dense, apart]), strides, keep_sites=True).graph
+    assert [region.spec(at).stride for at in (*region.inputs, *region.outputs)] == [
+        (1, 4),
+        (1, 4),
+        (6, 1),
+    ]
+    sine = next(at for at, node in enumerate(region.nodes) if node.op == "aten.sin.default")
+    assert Site.of_node(region, sine).key == Site.of_node(graph, dense).key

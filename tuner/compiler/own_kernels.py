@@ -11,6 +11,7 @@ from torch._inductor import config, ir, lowering
 from torch._inductor.select_algorithm import SymbolicGridFn, TritonTemplate
 from torch._inductor.virtualized import V
 
+from tunesmith.compiler.epilogues import output_of
 from tunesmith.graph.operators import Operator
 
 
@@ -140,7 +141,7 @@ def launched(
         num_warps=kernel.warps,
         call_sizes=[sympy.sympify(kernel.programs)],
     )
-    return choice.output_node()
+    return output_of(choice, fused=True)
 
 
 def _grid(programs: Any, meta: Any) -> tuple[Any, int, int]:

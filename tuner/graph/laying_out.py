@@ -42,7 +42,8 @@ def laid_out(part: Part, strides: Strides, *, keep_sites: bool = False) -> Part:
             nodes.append(replace(node, args=args, kwargs=kwargs))
         moved[at] = len(nodes) - 1
     for at in graph.outputs:
-        if at in specs:
+        # One with gaps is a part of a larger tensor, such as a `cat`'s, which is not here.
+        if at in specs and specs[at].span == specs[at].numel:
             nodes.append(Node(_LAY_OUT, specs[at], [Ref(moved[at]), list(specs[at].stride)]))
             moved[at] = len(nodes) - 1
     outputs = tuple(moved[at] for at in graph.outputs)
