@@ -84,6 +84,7 @@ class _Grouping:
         self._samples = samples
         self._indices = indices
         self._repeatable = set(operator_nodes(graph))
+        self._strides = {indices[n]: each for n, each in schedule.strides.items() if n in indices}
         self._storers = {name: n for fused in schedule.fused for name, n in fused.stored.items()}
 
     def groups(self, heard: list[Offer], total_seconds: float) -> Iterator[Group]:
@@ -154,11 +155,7 @@ class _Grouping:
         outputs = tuple(at for at in part.graph.outputs if part.origins[at] in stored)
         if not outputs or not members.issuperset(stored):
             return None
-        strides = self._schedule.strides
-        by_index = {
-            index: strides[node] for node, index in self._indices.items() if node in strides
-        }
-        return laid_out(replace(part, graph=replace(part.graph, outputs=outputs)), by_index)
+        return laid_out(replace(part, graph=replace(part.graph, outputs=outputs)), self._strides)
 
 
 def _items_of(node: fx.Node) -> list[fx.Node]:

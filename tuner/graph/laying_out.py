@@ -9,7 +9,6 @@ from tunesmith.graph import operators
 from tunesmith.graph.ir import GETITEM, Graph, Node, Part, Ref, map_refs
 from tunesmith.graph.spec import TensorSpec
 
-_CONVOLUTIONS = ("aten.convolution.default", "aten.convolution_backward.default")
 _LAY_OUT = "prims.inductor_force_stride_order.default"
 
 Strides = Mapping[int, tuple[int, ...]]  # by node of the whole graph
@@ -55,7 +54,9 @@ def channels_last_strides(graph: Graph) -> Strides:
     following: set[int] = set()
     for index in sorted(graph.live):
         node = graph.nodes[index]
-        if node.op in _CONVOLUTIONS or (_may_pass_on(node) and following & {*node.operands}):
+        if node.op in operators.CONVOLUTIONS or (
+            _may_pass_on(node) and following & {*node.operands}
+        ):
             following.add(index)
     return {
         index: torch.empty(spec.size, device="meta", memory_format=torch.channels_last).stride()

@@ -10,6 +10,7 @@ import torch
 Operator = Any  # an OpOverload, which torch leaves untyped
 
 NAMESPACES = ("aten", "prims")
+CONVOLUTIONS = ("aten.convolution.default", "aten.convolution_backward.default")
 FLEX_FORWARD, FLEX_BACKWARD = FLEX = ("flex_attention", "flex_attention_backward")
 # They fuse like pointwise operators, but lack the tag.
 _ELEMENTWISE = {

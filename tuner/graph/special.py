@@ -16,7 +16,6 @@ from tunesmith.graph.spec import TensorSpec, storage_of
 from tunesmith.workers.protocol import SpecialCase
 
 _LEVELS = 4  # few enough that the largest of a short row repeats
-_CONVOLUTIONS = ("aten.convolution.default", "aten.convolution_backward.default")
 _ASSERTING = ("aten.binary_cross_entropy.default",)  # on a GPU, that would end the process
 _CONVERSIONS = ("aten._to_copy.default", "aten.copy.default", "prims.convert_element_type.default")
 
@@ -51,7 +50,7 @@ def special_cases_for(graph: Graph) -> list[SpecialCase]:
     for node in integers:
         if node.op in _CONVERSIONS and graph.spec(node.operands[-1]).dtype.is_floating_point:
             return []
-    calls = (node for node in graph.nodes if node.op in _CONVOLUTIONS)
+    calls = (node for node in graph.nodes if node.op in operators.CONVOLUTIONS)
     finite = graph.ancestors(
         ref.index for n in calls for ref in must_be_finite(n.op, n.args, n.kwargs)
     )
@@ -64,7 +63,7 @@ def special_cases_for(graph: Graph) -> list[SpecialCase]:
 
 def must_be_finite(op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """Operands that meet a convolution's padding, which ATen's own kernels skip or multiply."""
-    if op not in _CONVOLUTIONS:
+    if op not in operators.CONVOLUTIONS:
         return []
     named = operators.bind(operators.resolve(op), args, kwargs)
     if not any(named["padding"]) and max(named["stride"]) == 1:

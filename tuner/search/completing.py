@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tunesmith.search.nested import Screen
-from tunesmith.search.study import Search
+from tunesmith.search.study import Search, fastest_first
 from tunesmith.space.space import Space
 from tunesmith.space.variant import Variant
 
@@ -43,10 +43,8 @@ class CompletingSearch:
         self.is_finished &= study.is_finished
 
     def ranking(self) -> list[tuple[Variant, float]]:
-        """The variants that worked, fastest first."""
-        others = (v for v in self._results if v.outer != self.stock.outer)
-        timed = [(variant, result) for variant in others if (result := self._results[variant])]
-        return sorted(timed, key=lambda entry: entry[1])
+        stock = self.stock.outer
+        return fastest_first({v: result for v, result in self._results.items() if v.outer != stock})
 
     async def _try(self, point: Variant) -> float | None:
         variant = await self._completed(point)

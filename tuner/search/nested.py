@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
-from tunesmith.search.study import Search
+from tunesmith.search.study import Search, fastest_first
 from tunesmith.space.space import Space
 from tunesmith.space.variant import STOCK, Variant
 
@@ -38,9 +38,7 @@ class NestedSearch:
         await self._search(space, lambda variant: variant, 1.0, [seed.outer for seed in seeds])
 
     def ranking(self) -> list[tuple[Variant, float]]:
-        """The variants that worked, fastest first."""
-        timed = [(variant, cost) for variant in self._results if (cost := self._cost(variant))]
-        return sorted(timed, key=lambda entry: entry[1])
+        return fastest_first({variant: self._cost(variant) for variant in self._results})
 
     def _cost(self, variant: Variant) -> float | None:
         result = self._results[variant]

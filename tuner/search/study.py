@@ -69,9 +69,13 @@ class Search:
         self._results[variant] = result
 
     def ranking(self) -> list[tuple[Variant, float]]:
-        """The variants that worked, fastest first."""
-        timed = [(point, result) for point, result in self._results.items() if result is not None]
-        return sorted(timed, key=lambda entry: entry[1])
+        return fastest_first(self._results)
+
+
+def fastest_first(results: Mapping[Variant, float | None]) -> list[tuple[Variant, float]]:
+    """Of the variants that worked."""
+    timed = [(variant, result) for variant, result in results.items() if result is not None]
+    return sorted(timed, key=lambda entry: entry[1])
 
 
 def _state(result: float | None) -> TrialState:
