@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -31,10 +32,19 @@ class Database:
         self._file = location.file_of(self.url)
         with self._explained():
             self._engine = self._connect(writable, patience)
+        self._format = schema.REVISIONS[-1]
         if writable:
             self._migrate()
         else:
-            self._require_current()
+            self._format = self._stored_format()
+
+    def select(self, table: sa.Table) -> sa.Select[Any]:
+        """All of a table's columns, with nulls for those that this database is too old to have."""
+        columns = [
+            sa.null().label(each.name) if each.info.get("since", "") > self._format else each
+            for each in table.columns
+        ]
+        return sa.select(*columns).select_from(table)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -85,10 +95,11 @@ class Database:
             )
         return revision
 
-    def _require_current(self) -> None:
+    def _stored_format(self) -> str:
         with self.read() as connection:
-            if self._revision(connection) is None:
+            if (revision := self._revision(connection)) is None:
                 raise self._absent()
+            return revision
 
     def _migrate(self) -> None:
         with self.write() as connection:

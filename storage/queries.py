@@ -66,7 +66,7 @@ def decisions_on_any_target(database: Database, task_key: str) -> list[DecisionR
 
 
 def trials_of(database: Database, task_id: int) -> list[TrialRecord]:
-    query = sa.select(trials).filter_by(task_id=task_id).order_by(trials.c.id)
+    query = database.select(trials).filter_by(task_id=task_id).order_by(trials.c.id)
     return _records(database, TrialRecord, query)
 
 
@@ -74,7 +74,8 @@ def overview(database: Database, recent_runs: int = 10) -> dict[str, Any]:
     """Row counts, the latest runs, every plan in force, and the sizes that lookups missed."""
     count = sa.select(sa.func.count())
     trial_count = count.where(trials.c.run_id == runs.c.id).scalar_subquery().label("trials")
-    latest_runs = sa.select(runs, trial_count).order_by(runs.c.id.desc()).limit(recent_runs)
+    latest_runs = database.select(runs).add_columns(trial_count)
+    latest_runs = latest_runs.order_by(runs.c.id.desc()).limit(recent_runs)
     in_force = sa.select(sa.func.max(plans.c.id)).group_by(plans.c.graph_key, plans.c.target_key)
     plans_in_force = (
         sa.select(plans, targets.c.description.label("target"), runs.c.workload)

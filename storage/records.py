@@ -20,6 +20,8 @@ class TaskRecord:
     kind: str
     label: str
     definition: Any
+    family: str | None = None  # equal for tasks that differ only in their sizes
+    sizes: dict[str, int] | None = None  # by name
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class TrialRecord:
     peak_bytes: int | None = None
     stock_peak_bytes: int | None = None
     build_seconds: float | None = None
+    samples: list[float] | None = None  # seconds
+    conditions: dict[str, Any] | None = None  # how it was timed: method, cache state, clocks
+    build: dict[str, Any] | None = None  # its binary's digest, and the resources that it takes
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """The tables as they are today. A change here needs a revision in `migrations/versions`."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
-REVISIONS = ("0001",)  # oldest first; lets a reader check the format without importing Alembic
+REVISIONS = ("0001", "0002")  # oldest first; lets a reader check the format without Alembic
 VERSION_TABLE = "tunesmith_version"
 
 metadata = sa.MetaData()
@@ -21,6 +22,13 @@ def _created() -> sa.Column[datetime]:
     )
 
 
+def _added(revision: str, name: str, kind: sa.Text | sa.JSON) -> sa.Column[Any]:
+    """Readers migrate nothing, so in an older database they take it as null."""
+    return sa.Column(name, kind, info={"since": revision})
+
+
+_OPTIONAL_JSON = sa.JSON(none_as_null=True)
+
 targets = sa.Table(
     "targets",
     metadata,
@@ -36,6 +44,7 @@ runs = sa.Table(
     sa.Column("workload", sa.Text, nullable=False),
     sa.Column("ending", sa.Text),  # null while it runs, and after a kill
     sa.Column("seconds", sa.Double),
+    _added("0002", "spent", _OPTIONAL_JSON),  # where its time went
 )
 
 tasks = sa.Table(
@@ -47,7 +56,10 @@ tasks = sa.Table(
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("label", sa.Text, nullable=False),
     sa.Column("definition", sa.JSON, nullable=False),
+    _added("0002", "family", sa.Text()),
+    _added("0002", "sizes", _OPTIONAL_JSON),
     sa.Index("tasks_by_key", "key", "target_key", unique=True),
+    sa.Index("tasks_by_family", "family"),
 )
 
 trials = sa.Table(
@@ -67,6 +79,9 @@ trials = sa.Table(
     sa.Column("peak_bytes", sa.BigInteger),
     sa.Column("stock_peak_bytes", sa.BigInteger),
     sa.Column("build_seconds", sa.Double),
+    _added("0002", "samples", _OPTIONAL_JSON),
+    _added("0002", "conditions", _OPTIONAL_JSON),
+    _added("0002", "build", _OPTIONAL_JSON),
     sa.Index("trials_by_task", "task_id"),
     sa.Index("trials_by_run", "run_id"),
 )

@@ -130,4 +130,4 @@ async def retrying(worker: Worker, work: Callable[[], Awaitable[T]]) -> T:
 
 def _build(candidate: Candidate) -> tuple[bytes, float]:
     started = time.monotonic()
-    return candidate.build(), time.monotonic() - started
+    return candidate.build().artifact, time.monotonic() - started

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from tunesmith.workers.errors import Status
 
@@ -25,14 +25,26 @@ class Programs(NamedTuple):
 Timing = Literal["device", "wall"]
 
 
+@dataclass(frozen=True)
+class Build:
+    artifact: bytes = b""  # whatever spares `load` the work, on any node
+    binary: str | None = None  # a digest of the machine code; equal ones are timed once
+    # As far as they are known: "shared_bytes", "registers", "spills".
+    resources: Mapping[str, int] = field(default_factory=dict)
+
+
 class Candidate(Protocol):
     """One way to compute a problem. It is pickled, so it holds plain data."""
 
     @property
     def key(self) -> str: ...
 
-    def build(self) -> bytes:
-        """Compile on a CPU core, and return whatever spares `load` that work."""
+    @property
+    def build_key(self) -> str | None:
+        """Equal for candidates of any problem that one build serves. None if it is not shared."""
+
+    def build(self) -> Build:
+        """Compile on a CPU core."""
 
     def load(self, artifact: bytes) -> Programs:
         """Get ready to run on this process's device. It must work with an empty artifact."""
@@ -112,6 +124,9 @@ class Outcome:
     build_seconds: float | None = None
     peak_bytes: int | None = None
     baseline_peak_bytes: int | None = None
+    samples: Sequence[float] = ()  # seconds
+    conditions: Mapping[str, Any] | None = None  # "method", "cache", and the device's clocks
+    build: Mapping[str, Any] | None = None  # "binary", and its resources
     # Only a duel says these.
     beats_incumbent: bool = False
     loses_to_incumbent: bool = False

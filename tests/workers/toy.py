@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tunesmith.workers.protocol import Programs, Reference
+from tunesmith.workers.protocol import Build, Programs, Reference
 
 _SIZE = 4096
 _scratch = []  # what an allocator may do: hand each program the memory of the one before
@@ -24,6 +24,7 @@ def _reused_output():
 class Doubler:
     key: str
     pid_file: str = ""
+    build_key: str | None = None
 
     def build(self):
         if self.key == "endless build":
@@ -32,7 +33,7 @@ class Doubler:
             compiler.wait()
         if self.key == "failing build":
             raise ValueError("no such tile")
-        return b"built"
+        return Build(b"built")
 
     def load(self, artifact):
         assert artifact == b"built"

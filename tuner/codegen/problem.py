@@ -13,7 +13,7 @@ from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.target import Target
 from tunesmith.workers.memory import poison
-from tunesmith.workers.protocol import Programs, SpecialCase, Timing
+from tunesmith.workers.protocol import Build, Programs, SpecialCase, Timing
 
 _WORKSPACE = "ws_ptr"
 
@@ -52,9 +52,13 @@ class KernelCandidate:
         source = self.call.source
         return source.text if self.variant == STOCK else source.pinned(self.variant.params)
 
-    def build(self) -> bytes:
+    @property
+    def build_key(self) -> None:
+        return None
+
+    def build(self) -> Build:
         kernels.precompile(self._text)
-        return b""  # the binary waits in this node's Triton cache
+        return Build()  # the binary waits in this node's Triton cache
 
     def load(self, artifact: bytes) -> Programs:
         launch = kernels.load(self._text, self.call.target.device)

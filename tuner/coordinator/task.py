@@ -27,6 +27,9 @@ class Task:
     stock: Variant = STOCK  # a space of structures holds stock's among its points
     # Gives a point the inner choices that it is to be compared with.
     complete: Callable[[Variant, Contest, Services], Awaitable[Completed]] | None = None
+    # Equal for tasks that can run each other's binaries. Each is then timed on all of them.
+    binaries: str | None = None
+    required: tuple[Variant, ...] = ()  # tried first, and all of them, whatever the search expects
 
     def holds(self, variant: Variant) -> bool:
         return (variant.outer if self.complete else variant) in self.space
@@ -59,6 +62,9 @@ def trial_record(stage: Stage, variant: object, outcome: Outcome) -> TrialRecord
         outcome.peak_bytes,
         outcome.baseline_peak_bytes,
         outcome.build_seconds,
+        list(outcome.samples) or None,
+        dict(outcome.conditions or {}) or None,
+        dict(outcome.build or {}) or None,
     )
 
 

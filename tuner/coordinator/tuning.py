@@ -1,28 +1,19 @@
 """The way through, for each layer: make tasks, decide them, confirm each graph, publish."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Coroutine, Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
 
 from tunesmith.coordinator.confirm import confirm
-from tunesmith.coordinator.decide import decide, fallback_for, was_cut_short
+from tunesmith.coordinator.decide import fallback_for
 from tunesmith.coordinator.layers import LAUNCH, Layer, layers_of
 from tunesmith.coordinator.proposals import Proposal
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
-from tunesmith.coordinator.task import Task, Use
+from tunesmith.coordinator.task import Use
+from tunesmith.coordinator.turns import Decisions, decide_all, together
 from tunesmith.coordinator.widen import widen
-from tunesmith.report.units import gain
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage.records import DecisionRecord, TrialRecord
 from tunesmith.workers.errors import TrialError
-
-T = TypeVar("T")
-Decisions = dict[tuple[str, str], DecisionRecord | None]  # by task identity
-
-_LEAST_WEIGHT = 1e-9  # seconds; a graph may have been compiled and never called
 
 
 async def tune_subjects(subjects: list[Subject], services: Services) -> None:
@@ -40,12 +31,13 @@ async def _through_layers(subjects: list[Subject], services: Services) -> None:
     for level, layer in enumerate(waiting):
         active = [subject for subject in subjects if layer in layers[subject]]
         services.progress.stage = "surveying"
-        found = await _all(_uses(subject, layer, services) for subject in active)
+        found = await together(_uses(subject, layer, services) for subject in active)
         uses = dict(zip(active, found, strict=True))
         services.clock.begin_layer(layer.weight / sum(each.weight for each in waiting[level:]))
-        decisions = await _decide_all(uses, services)
+        weighted = [(use.task, s.captured.calls * use.seconds) for s in uses for use in uses[s]]
+        decisions = await decide_all(weighted, services)
         services.progress.stage = "confirming"
-        await _all(
+        await together(
             _conclude(subject, uses[subject], decisions, services, layer == layers[subject][-1])
             for subject in active
         )
@@ -61,46 +53,6 @@ async def _uses(subject: Subject, layer: Layer, services: Services) -> list[Use]
         subject.remark(f"a worker cannot run it: {error}")
     subject.unfinished = True
     return []
-
-
-async def _decide_all(uses: dict[Subject, list[Use]], services: Services) -> Decisions:
-    """Equal tasks merge, and those that the program spends most time in go first."""
-    tasks: dict[tuple[str, str], Task] = {}
-    seconds: dict[tuple[str, str], float] = defaultdict(float)
-    for subject, found in uses.items():
-        for use in found:
-            tasks.setdefault(use.task.identity, use.task)
-            seconds[use.task.identity] += subject.captured.calls * use.seconds
-    waiting = sorted(tasks, key=seconds.__getitem__, reverse=True)
-    services.progress.begin_search(len(waiting))
-    decisions: Decisions = {}
-    # Each gets a turn by its weight, so that none starves. Those cut short share what is left.
-    for is_last in (False, True):
-        shares = _shares([seconds[key] for key in waiting], services.pool.seats)
-        turns = zip(waiting, shares, strict=True)
-        made = await _all(_turn(tasks[key], share, services, is_last) for key, share in turns)
-        decisions |= {
-            key: new or decisions.get(key) for key, new in zip(waiting, made, strict=True)
-        }
-        waiting = [key for key in waiting if was_cut_short(decisions[key])]
-    return decisions
-
-
-def _shares(weights: list[float], at_once: int) -> list[float]:
-    """Of the time that is left as each task starts."""
-    weights = [weight + _LEAST_WEIGHT for weight in weights]
-    return [min(1.0, at_once * weight / sum(weights[at:])) for at, weight in enumerate(weights)]
-
-
-async def _turn(
-    task: Task, share: float, services: Services, is_last: bool
-) -> DecisionRecord | None:
-    decision = await decide(task, services, share=share)
-    if is_last or not was_cut_short(decision):
-        services.progress.end_task(
-            gain(decision.stock_seconds, decision.seconds) if decision else None
-        )
-    return decision
 
 
 async def _conclude(
@@ -137,10 +89,3 @@ def _propose(
 
     frugal = fallback_for(decision, use.task, services.journal.database)
     return proposal(decision, proposal(frugal) if frugal else None)
-
-
-async def _all(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like gather, but one failure cancels the rest."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(item) for item in work]
-    return [task.result() for task in tasks]

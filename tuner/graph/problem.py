@@ -21,7 +21,7 @@ from tunesmith.graph.spec import TensorSpec, coarsest_epsilon
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules.registry import Rules
 from tunesmith.target import Target
-from tunesmith.workers.protocol import Programs, Reference, SpecialCase, Timing
+from tunesmith.workers.protocol import Build, Programs, Reference, SpecialCase, Timing
 
 _TF32_EPSILON = 2.0**-10
 
@@ -44,18 +44,22 @@ class GraphCandidate:
         """By the way that lookup takes: stored form, validation, application."""
         return Plan.from_json(self.plan.to_json()).rewrites(self.rules)
 
-    def build(self) -> bytes:
+    @property
+    def build_key(self) -> None:
+        return None
+
+    def build(self) -> Build:
         # Inductor asks the GPU about itself, and max-autotune times kernels on it.
         benchmarks = any(self.options[name] for name in ("max_autotune", "max_autotune_gemm"))
         if self.target.device == "cuda" and (benchmarks or not torch.cuda.is_available()):
-            return b""
+            return Build()
         self.target.activate()
         # Here a benchmark would disturb the trials, and they it. The device's worker has its turn.
         with suppress(WouldBenchmark), forbidding_benchmarks():
             with replay.collecting_artifacts() as artifacts:
                 self._compile()
-            return b"".join(artifacts)
-        return b""
+            return Build(b"".join(artifacts))
+        return Build()
 
     def load(self, artifact: bytes) -> Programs:
         if artifact:
