@@ -1,170 +1,115 @@
-"""Checking and timing, inside the process that owns the device."""
+"""The trials of one problem, inside the process that owns the device."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
-import torch
-from torch import Tensor
+from tunesmith.workers.checker import Checker
+from tunesmith.workers.protocol import Baseline, Candidate, Outcome, Problem
+from tunesmith.workers.race import LEAST_GAIN
+from tunesmith.workers.track import Track
 
-from tunesmith.workers import memory, timers
-from tunesmith.workers.compare import CoarseJudge, Judge
-from tunesmith.workers.protocol import Baseline, Candidate, Outcome, Problem, SpecialCase
-from tunesmith.workers.race import LEAST_GAIN, Race
-
-# Checks use other values than timing does, so what timing leaves in memory is never right.
-_TIMING_SEED, _CHECK_SEED = 0, 1
+_MOST_RECHECKS, _RECHECK_SECONDS = 32, 0.1  # of a finalist: a race shows only now and then
 
 
 class Bench:
     """One problem, with its inputs and right answers made once."""
 
-    def __init__(self, problem: Problem, artifact: bytes) -> None:
+    def __init__(self, problem: Problem, artifact: bytes, *, is_cramped: bool = False) -> None:
         problem.activate()
         self._problem = problem
         self._stock = problem.baseline.key
-        self._programs = {self._stock: problem.baseline.load(artifact)}
-        self._inputs = problem.inputs(_TIMING_SEED, timed=True)
-        outputs = self._run_for_check(self._stock)
-        self._judge = Judge(
-            outputs,
-            lambda exact: problem.reference(self._inputs_for_check(), exact=exact),
-            problem.epsilon,
-        )
-        memory.poison(outputs)
-        self._special_judges: dict[str, CoarseJudge | None] = {}
-        self._peaks: dict[str, int] = {}
+        stock = problem.baseline.load(artifact)
+        self._programs = {self._stock: stock}
+        self._checker = Checker(problem, stock.checked, is_cramped=is_cramped)
+        self._track = Track(problem, stock, is_cramped=is_cramped)
+
+    @property
+    def checking_seconds(self) -> float:
+        return self._checker.seconds
 
     def baseline(self) -> Baseline:
-        race = self._race([self._stock])
-        race.run_to(3)
-        return Baseline(race.median(0), self._judge.stock_fault)
+        self._problem.activate()
+        with self._track.final([]) as race:
+            race.run_to(3)
+        return Baseline(race.median(0), self._checker.stock_fault)
 
     def load(self, candidates: Sequence[tuple[Candidate, bytes]]) -> None:
-        """Make these, and the baseline, the only loaded programs."""
         self._problem.activate()
-        wanted = {self._stock, *(candidate.key for candidate, _ in candidates)}
-        self._programs = {key: self._programs[key] for key in wanted & self._programs.keys()}
         for candidate, artifact in candidates:
             if candidate.key not in self._programs:
                 self._programs[candidate.key] = candidate.load(artifact)
 
+    def keep_only(self, keys: Collection[str]) -> None:
+        """Unload all other programs but the baseline."""
+        self._programs = {k: p for k, p in self._programs.items() if k in keys or k == self._stock}
+
+    def examine(self, function: Callable[..., Any], candidate: Candidate, artifact: bytes) -> Any:
+        return function(self._problem, candidate, artifact)
+
+    def check_special(self, key: str) -> Outcome:
+        self._problem.activate()
+        return self._check_special(key) or Outcome("ok")
+
     def screen(self, key: str, *, special: bool = False) -> Outcome:
+        self._problem.activate()
         if rejection := self._check(key) or (special and self._check_special(key)):
             return rejection
-        race = self._race([key, self._stock])
-        race.screen(0, 1)
-        return self._measured(key, race)
+        return self._track.screen(self._programs[key])
+
+    def endure(self, key: str) -> Outcome:
+        """A heat of one."""
+        return self.heat(key)[key]
+
+    def heat(self, *keys: str) -> dict[str, Outcome]:
+        self._problem.activate()
+        outcomes = {key: rejection for key in keys if (rejection := self._check(key))}
+        if right := [key for key in keys if key not in outcomes]:
+            programs = [self._programs[key] for key in right]
+            with self._track.final(programs) as race:
+                leader = race.heat(range(len(right)), LEAST_GAIN[self._problem.device])
+                for lane, key in enumerate(right):
+                    measured = self._track.outcome(race, lane, programs[lane])
+                    outcomes[key] = replace(measured, seconds=race.against(lane, leader))
+        return outcomes
 
     def duel(self, key: str, incumbent: str, *, must_beat_stock: bool = True) -> Outcome:
         """Is `key` right, and faster than the incumbent and a right baseline?"""
-        if rejection := self._check(key) or self._check_recordable(key):
+        self._problem.activate()
+        challenger, fault = self._programs[key], self._checker.stock_fault
+        if rejection := self._check(key):
             return rejection
-        lanes = [key, *dict.fromkeys([incumbent, self._stock])]
-        rivals = range(1, len(lanes)) if must_beat_stock and not self._judge.stock_fault else [1]
-        race = self._race(lanes)
+        if self._track.breaks_graphs(challenger):
+            return Outcome("failed", "it waits for the GPU, which would break a CUDA graph")
+        others = [] if incumbent == self._stock else [self._programs[incumbent]]
+        rivals = range(1, len(others) + 2) if must_beat_stock and not fault else [1]
         least_gain = LEAST_GAIN[self._problem.device]
-        won = race.beats(0, rivals, least_gain)
-        may_be_used = won or self._judge.stock_fault or race.median(0) < race.median(-1)
+        with self._track.final([challenger, *others]) as race:
+            won = race.beats(0, rivals, least_gain)
+            lost = not won and race.beats(1, [0], least_gain)
+            measured = self._track.outcome(race, 0, challenger)
+        may_be_used = won or fault or race.median(0) < race.median(-1)
         if may_be_used and (rejection := self._check_special(key)):
             return rejection
-        # Once more, now that it has run many times: a race shows only now and then.
-        return self._check(key) or replace(
-            self._measured(key, race),
+        return self._recheck(key) or replace(
+            measured,
             beats_incumbent=won,
-            loses_to_incumbent=not won and race.beats(1, [0], least_gain),
+            loses_to_incumbent=lost,
             saving=race.median(1) - race.median(0),
         )
 
-    def _inputs_for_check(self, case: SpecialCase | None = None) -> list[Tensor]:
-        inputs = self._problem.inputs(_CHECK_SEED)
-        if case:
-            case.alter(inputs)
-        return inputs
-
-    def _run_for_check(self, key: str, case: SpecialCase | None = None) -> Sequence[Tensor]:
-        self._problem.activate()
-        outputs = self._programs[key].checked(self._inputs_for_check(case))
-        timers.synchronize(self._problem.device)
-        return outputs
-
     def _check(self, key: str) -> Outcome | None:
-        objection = self._objection(key, self._judge)
+        objection = self._checker.objection(self._programs[key].checked)
         return Outcome("wrong", objection) if objection else None
 
-    def _check_recordable(self, key: str) -> Outcome | None:
-        if (self._problem.device, self._problem.timing) != ("cuda", "device"):
-            return None
-        if timers.waits_for_gpu(self._call(key)) and not timers.waits_for_gpu(
-            self._call(self._stock)
-        ):
-            return Outcome("failed", "it waits for the GPU, which would break a CUDA graph")
+    def _recheck(self, key: str) -> Outcome | None:
+        end = time.monotonic() + _RECHECK_SECONDS
+        for _ in range(_MOST_RECHECKS):
+            if (rejection := self._check(key)) or time.monotonic() > end:
+                return rejection
         return None
 
     def _check_special(self, key: str) -> Outcome | None:
-        for case in self._problem.special_cases:
-            if case.name not in self._special_judges:
-                self._special_judges[case.name] = self._judge_of(case)
-            judge = self._special_judges[case.name]
-            if judge and (objection := self._objection(key, judge, case)):
-                return Outcome("wrong", f"with {case.name} in its inputs, {objection}")
-        return None
-
-    def _objection(self, key: str, judge: Judge, case: SpecialCase | None = None) -> str | None:
-        outputs = self._run_for_check(key, case)
-        objection = judge.objection(outputs)
-        memory.poison(outputs)
-        return objection
-
-    def _judge_of(self, case: SpecialCase) -> CoarseJudge | None:
-        problem = self._problem
-        try:
-            exact = problem.reference(self._inputs_for_check(case), exact=True)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:
-            return None  # the operator refuses such values, as a Cholesky factor does
-        outputs = self._run_for_check(self._stock, case)
-        judge = CoarseJudge(outputs, exact, problem.epsilon, has_infinities=case.has_infinities)
-        memory.poison(outputs)
-        return judge
-
-    def _call(self, key: str) -> Callable[[], object]:
-        return partial(self._programs[key].timed, self._inputs)
-
-    def _race(self, keys: Sequence[str]) -> Race:
-        problem = self._problem
-        problem.activate()
-        return Race([timers.sampler(self._call(k), problem.device, problem.timing) for k in keys])
-
-    def _peak_bytes(self, key: str) -> int:
-        if key not in self._peaks:
-            held = sum(tensor.untyped_storage().nbytes() for tensor in self._inputs)
-            self._peaks[key] = held + memory.peak_bytes(self._call(key), self._problem.device)
-        return self._peaks[key]
-
-    def _measured(self, key: str, race: Race) -> Outcome:
-        return Outcome(
-            "ok",
-            seconds=race.median(0),
-            baseline_seconds=race.median(-1),
-            spread=race.spread(0),
-            peak_bytes=self._peak_bytes(key),
-            baseline_peak_bytes=self._peak_bytes(self._stock),
-        )
-
-
-# The benches of this process. The pool reaches them through the three functions below.
-_benches: dict[int, Bench] = {}
-
-
-def open_bench(number: int, problem: Problem, artifact: bytes) -> None:
-    _benches[number] = Bench(problem, artifact)
-
-
-def use_bench(number: int, method: Callable[..., object], *args: object) -> object:
-    return method(_benches[number], *args)
-
-
-def close_bench(number: int) -> None:
-    _benches.pop(number, None)
+        objection = self._checker.special_objection(self._programs[key].checked)
+        return Outcome("wrong", objection) if objection else None

@@ -47,5 +47,8 @@ def _cpu_peak_bytes(call: Callable[[], object]) -> int:
 def poison(tensors: Iterable[Tensor]) -> None:
     """Overwrite whole storages, so that no later program can pass by leaving them as they are."""
     for tensor in tensors:
-        whole = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-        whole.set_(tensor.untyped_storage()).fill_(_POISON_BYTE)
+        as_bytes(tensor.untyped_storage()).fill_(_POISON_BYTE)
+
+
+def as_bytes(storage: torch.UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)

@@ -19,6 +19,8 @@ class Programs(NamedTuple):
 
     timed: Program
     checked: Program  # takes those numbers as inputs
+    # Undoes what `timed` did to its inputs. It is called before each timed call, and is not timed.
+    restore: Callable[[Sequence[Tensor]], None] | None = None
 
 
 # "device" leaves launch overhead out, as a CUDA graph does. On a CPU the two are the same.
@@ -31,10 +33,15 @@ class Build:
     binary: str | None = None  # a digest of the machine code; equal ones are timed once
     # As far as they are known: "shared_bytes", "registers", "spills".
     resources: Mapping[str, int] = field(default_factory=dict)
+    from_cache: bool = False  # so its time says nothing of how long its like take to compile
 
 
 class Candidate(Protocol):
-    """One way to compute a problem. It is pickled, so it holds plain data."""
+    """One way to compute a problem. It is pickled, so it holds plain data.
+
+    It may have a `build_kind`: a string shared by those whose compiles take about as long.
+    Otherwise it is compared with the other candidates of its problem.
+    """
 
     @property
     def key(self) -> str: ...

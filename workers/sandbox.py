@@ -6,12 +6,24 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+import psutil
 
 from tunesmith.workers.errors import ClusterError, Status
 
 _MESSAGE_BYTES = 32
+_FOR_GPUS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # every core has a builder already
+
+
+class Report(NamedTuple):
+    # For each call: "ok" and its pickled result, or what went wrong and why; and its seconds.
+    replies: list[tuple[Status, bytes | str, float]]
+    resident_bytes: int = 0  # of the trial process
+    forks_warm: bool = False
 
 
 class Sandbox:
@@ -20,23 +32,38 @@ class Sandbox:
     Even an exception costs the process, since a CUDA fault spoils all later work in it.
     """
 
-    def __init__(
-        self, preload: Sequence[str], environment: Mapping[str, str], path: Sequence[str]
-    ) -> None:
+    def __init__(self, device: str, preload: Sequence[str], path: Sequence[str]) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
+            arguments = [str(theirs.fileno()), device, *preload]
             self._zygote = subprocess.Popen(
-                [sys.executable, "-Pm", "tunesmith.workers.zygote", str(theirs.fileno()), *preload],
+                [sys.executable, "-Pm", "tunesmith.workers.zygote", *arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={**os.environ, **environment},
+                env={**os.environ, **(_FOR_GPUS if device == "cuda" else {})},
             )
         self._path = list(path)
         self._process: tuple[int, Connection] | None = None
+        self._forks_warm: bool | None = None
 
-    def call(self, pickled: bytes, limit: float) -> tuple[Status, bytes | str]:
-        """("ok", the pickled result), or what went wrong and why."""
-        connection = self._connection()
+    def call_each(self, calls: Sequence[tuple[bytes, float]]) -> Report:
+        """Make each pickled call under its own limit in seconds, until one does not end well."""
+        replies: list[tuple[Status, bytes | str, float]] = []
+        for pickled, limit in calls:
+            connection = self._connection()
+            started = time.monotonic()
+            status, answer = self._call(connection, pickled, limit)
+            replies.append((status, answer, time.monotonic() - started))
+            if status != "ok":
+                break
+        resident = 0
+        with contextlib.suppress(psutil.Error):
+            resident = psutil.Process(self._process[0]).memory_info().rss if self._process else 0
+        return Report(replies, resident, bool(self._forks_warm))
+
+    def _call(
+        self, connection: Connection, pickled: bytes, limit: float
+    ) -> tuple[Status, bytes | str]:
         try:
             connection.send_bytes(pickled)
             if connection.poll(limit):
@@ -56,6 +83,8 @@ class Sandbox:
             self._reap()
 
     def _connection(self) -> Connection:
+        if self._forks_warm is None:
+            self._forks_warm = bool(self._hear())
         if self._process is None:
             ours, theirs = socket.socketpair()
             with theirs, contextlib.suppress(BrokenPipeError):  # the reply then tells

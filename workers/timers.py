@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 import torch
 
+from tunesmith.workers import events
 from tunesmith.workers.protocol import Timing
 
 Call = Callable[[], object]
 
 _SAMPLE_SECONDS = 2e-3  # long enough to hide the clock's grain and a stray interrupt
-_MOST_DEVICE_REPEATS = 4  # each pays for a flush and a delay, so few are worth it
-_CYCLES_PER_SECOND = 3e9  # above any GPU's clock, so that a delay is never too short
-_LEAST_DELAY_SECONDS = 200e-6  # covers recording the events around the call
+_MOST_DEVICE_REPEATS = 8  # each pays for a flush; they bring a short kernel's noise under 2%
 
 
 def synchronize(device: str) -> None:
@@ -35,24 +34,57 @@ def waits_for_gpu(call: Call) -> bool:
     return False
 
 
+def method(device: str, timing: Timing) -> dict[str, str]:
+    if (device, timing) == ("cuda", "device"):
+        return {"method": "cuda events", "cache": "flushed"}
+    return {"method": "wall clock", "cache": "warm"}
+
+
 def time_once(call: Call, device: str) -> float:
     """A rough figure, launch overhead included."""
     synchronize(device)
     return _wall_seconds(call, 1, device)
 
 
-def sampler(call: Call, device: str, timing: Timing) -> Callable[[], float]:
-    """Warm `call` up, and return a function that measures its seconds per call."""
-    call()
-    synchronize(device)
-    started = time.perf_counter()
-    call()
+def sampler(
+    call: Call,
+    device: str,
+    timing: Timing,
+    *,
+    restore: Call | None = None,
+    is_brief: bool = False,
+    is_warm: bool = False,
+) -> Callable[[], float]:
+    """Warm `call` up, and return a function that measures its seconds per call.
+
+    `restore` runs before each call, untimed. A brief sample on a GPU is of a single call.
+    """
+    if device == "cuda":
+        events.stopwatch().warm_up()
+    for _ in range(1 if is_warm else 2):
+        if restore:
+            restore()
+        synchronize(device)
+        started = time.perf_counter()
+        call()
     launching = time.perf_counter() - started
     synchronize(device)
     repeats = math.ceil(_SAMPLE_SECONDS / (time.perf_counter() - started))
-    if device == "cuda" and timing == "device":
-        return _device_sampler(call, min(repeats, _MOST_DEVICE_REPEATS), launching)
-    return lambda: _wall_seconds(call, repeats, device)
+    if (device, timing) == ("cuda", "device"):
+        timer = events.Timer(events.stopwatch(), call, restore, launching)
+        return _mean_of(timer.seconds, 1 if is_brief else min(repeats, _MOST_DEVICE_REPEATS))
+    if restore is None:
+        return lambda: _wall_seconds(call, repeats, device)
+
+    def restored_call() -> float:
+        restore()
+        return time_once(call, device)
+
+    return _mean_of(restored_call, min(repeats, _MOST_DEVICE_REPEATS))
+
+
+def _mean_of(measure: Callable[[], float], repeats: int) -> Callable[[], float]:
+    return lambda: sum(measure() for _ in range(repeats)) / repeats
 
 
 def _wall_seconds(call: Call, repeats: int, device: str) -> float:
@@ -61,25 +93,3 @@ def _wall_seconds(call: Call, repeats: int, device: str) -> float:
         call()
     synchronize(device)
     return (time.perf_counter() - started) / repeats
-
-
-def _device_sampler(call: Call, repeats: int, launching: float) -> Callable[[], float]:
-    """Time between events, with a cold L2. The GPU idles first, until the launches are queued."""
-    cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-    flush = torch.empty(2 * cache_bytes, dtype=torch.int8, device="cuda")
-    delay = int((2 * launching + _LEAST_DELAY_SECONDS) * _CYCLES_PER_SECOND)
-
-    def sample() -> float:
-        spans = []
-        for _ in range(repeats):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            torch.cuda._sleep(delay)
-            flush.zero_()
-            start.record()
-            call()
-            end.record()
-            spans.append((start, end))
-        torch.cuda.synchronize()
-        return float(sum(start.elapsed_time(end) for start, end in spans)) / repeats / 1e3
-
-    return sample

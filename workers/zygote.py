@@ -1,9 +1,10 @@
-"""Imports torch once, then forks a fresh trial process whenever its sandbox asks for one.
+"""Imports torch and the compilers once, then forks a trial process whenever its sandbox asks.
 
-Arguments: the descriptor of the control socket, then the modules to import ahead.
+Arguments: the descriptor of the control socket, the device, then the modules to import ahead.
 """
 
 import contextlib
+import ctypes
 import importlib
 import os
 import pickle
@@ -13,17 +14,23 @@ import sys
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from tunesmith.workers.errors import TrialError, describe
+from tunesmith.workers.errors import TrialError
 from tunesmith.workers.lifetime import die_with_parent
+
+_WARY = "--wary"  # in place of the modules, once importing them has proved unsafe
 
 
 def main() -> None:
     # As an exception, so that the running trial is ended on the way out.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     die_with_parent(signal.SIGTERM)
-    control = socket.socket(fileno=int(sys.argv[1]))
-    for module in sys.argv[2:]:
-        importlib.import_module(module)
+    descriptor, device, *modules = sys.argv[1:]
+    is_wary = modules == [_WARY]
+    _preload(["torch"] if is_wary else modules, device)
+    if not is_wary and _has_touched_cuda():
+        os.execv(sys.executable, [*sys.orig_argv[: -len(modules)], _WARY])
+    control = socket.socket(fileno=int(descriptor))
+    control.send(b"%d" % (not is_wary))
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if (pid := os.fork()) == 0:
             control.close()
@@ -36,6 +43,23 @@ def main() -> None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)  # compilers that it started
         control.send(b"%d" % exit_code)
+
+
+def _preload(modules: list[str], device: str) -> None:
+    # A module that asks whether there is a GPU then gets its answer without starting CUDA.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    for name in modules:
+        if warm_up := getattr(importlib.import_module(name), "warm_up", None):
+            warm_up(device)
+
+
+def _has_touched_cuda() -> bool:
+    """If so, no forked process could use it. Until it is started, the driver refuses to count."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
 def _serve(connection: Connection) -> NoReturn:
@@ -51,8 +75,8 @@ def _serve(connection: Connection) -> NoReturn:
             try:
                 connection.send(("ok", pickle.dumps(pickle.loads(call)())))
             except Exception as error:
-                status = error.status if isinstance(error, TrialError) else "failed"
-                connection.send((status, describe(error)))
+                failure = TrialError.of(error)
+                connection.send((failure.status, failure.reason))
     finally:
         os._exit(1)
 

@@ -29,8 +29,8 @@ def test_harvested_kernels_run_alone_and_their_pins_reach_the_users_compile(tmp_
             call = kernel.problem.call
             *_, launch = launch_branch(call.source, kernel.launch)
             candidate = KernelCandidate(call, launch)
-            bench = Bench(kernel.problem, kernel.problem.baseline.build())
-            bench.load([(candidate, candidate.build())])
+            bench = Bench(kernel.problem, kernel.problem.baseline.build().artifact)
+            bench.load([(candidate, candidate.build().artifact)])
             assert bench.screen(candidate.key).status == "ok"
             choices[call.source.key] = launch
 

@@ -103,4 +103,4 @@ def test_a_build_that_would_benchmark_leaves_the_compile_to_the_device():
     candidate = whole_problem(capture(lambda x: x.T, torch.randn(2, 2))).baseline
     timing = mock.patch.object(GraphCandidate, "_compile", lambda _: benchmarker.benchmark_gpu(int))
     with timing:
-        assert candidate.build() == b""
+        assert candidate.build().artifact == b""

@@ -50,7 +50,7 @@ def test_attention_with_dropout_is_fused_as_it_is_for_the_user():
 
 def test_loading_a_build_compiles_nothing():
     problem = whole_problem(capture(lambda x: (x @ x).cos(), torch.randn(4, 4, requires_grad=True)))
-    artifact = problem.baseline.build()
+    artifact = problem.baseline.build().artifact
     with torch._inductor.utils.fresh_cache():  # as on another node
         counters.clear()
         problem.baseline.load(artifact)

@@ -1,5 +1,6 @@
 """One generated kernel, apart from its graph, as a problem for the workers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from tunesmith.workers.memory import poison
 from tunesmith.workers.protocol import Build, Programs, SpecialCase, Timing
 
 _WORKSPACE = "ws_ptr"
+_NOT_IN_GRID = re.compile(r"R\d_BLOCK|NUM_STAGES|num_warps")
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,20 @@ class KernelCandidate:
         return source.text if self.variant == STOCK else source.pinned(self.variant.params)
 
     @property
-    def build_key(self) -> None:
-        return None
+    def build_key(self) -> str:
+        return digest(self.call.source.text, self.key, self.call.target.key)
+
+    @property
+    def build_kind(self) -> str:
+        return self.call.source.key
 
     def build(self) -> Build:
-        kernels.precompile(self._text)
-        return Build()  # the binary waits in this node's Triton cache
+        # These decide the grid. Stock's may be any, so its binary never equals another's.
+        grid = {k: v for k, v in self.variant.params.items() if not _NOT_IN_GRID.fullmatch(k)}
+        return kernels.build(self._text, self.variant.name, grid)
 
     def load(self, artifact: bytes) -> Programs:
-        launch = kernels.load(self._text, self.call.target.device)
+        launch = kernels.load(self._text, self.call.target.device, artifact)
         written = [*map(self.call.writes, self.call.tensors)]
 
         def program(inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -9,7 +9,9 @@ from unittest import mock
 
 import torch
 
+from tunesmith.compiler import triton_cache
 from tunesmith.compiler.scope import setting, wrap
+from tunesmith.workers.protocol import Build
 
 SourceEditor = Callable[[str], str]
 NAME = "unnamed_kernel"  # of the function in every source that an editor sees
@@ -78,10 +80,20 @@ def precompile(source: str) -> Any:
     return kernel
 
 
-def load(source: str, device: str) -> Callable[[Sequence[Any]], None]:
+def build(source: str, *launch: object) -> Build:
+    """Compile it for another node to load. `launch` is whatever decides its grid."""
+    compiled = [result.kernel for result in precompile(source).compile_results]
+    return triton_cache.to_build(compiled, *launch)
+
+
+def load(source: str, device: str, artifact: bytes = b"") -> Callable[[Sequence[Any]], None]:
     """A function that launches the kernel as a compiled graph does."""
     from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.codecache import PyCodeCache
 
+    if artifact:
+        PyCodeCache.load(_standalone(source))  # Inductor's first kernel moves Triton's cache
+        triton_cache.install(artifact)
     scope = {NAME: AsyncCompile().triton(NAME, _standalone(source), device_str=device)}
     AsyncCompile().wait(scope)
 

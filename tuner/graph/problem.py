@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunesmith.compiler import replay
+from tunesmith.compiler import generated_code, replay, triton_cache
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.rewrites import Rewrites
+from tunesmith.digest import digest
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.operators import is_product
 from tunesmith.graph.reference import reference
@@ -24,6 +25,11 @@ from tunesmith.target import Target
 from tunesmith.workers.protocol import Build, Programs, Reference, SpecialCase, Timing
 
 _TF32_EPSILON = 2.0**-10
+
+
+def warm_up(device: str) -> None:
+    """For the workers that preload this module."""
+    triton_cache.warm_up(device)
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,22 @@ class GraphCandidate:
         return Plan.from_json(self.plan.to_json()).rewrites(self.rules)
 
     @property
-    def build_key(self) -> None:
-        return None
+    def build_key(self) -> str:
+        graph, sizing = self.graph, self.sizing
+        sizes = [[*map(int, graph.sizes)], sizing.hints, [*sizing.weights.items()]]
+        settings = [self.target.key, repr(sorted(self.options.items()))]
+        return digest(self.key, graph.key, graph.provenance.to_json(), sizes, settings)
+
+    @property
+    def build_kind(self) -> str:
+        """A template, say, takes far longer to compile than a plain rule."""
+        chosen = self.plan.choices.values()
+        parts = (part for variant in chosen for _, part in variant.parts())
+        names = {
+            (part.name, *(value for _, value in part.settings if isinstance(value, str)))
+            for part in parts
+        }
+        return digest(self.graph.key, sorted(names))
 
     def build(self) -> Build:
         # Inductor asks the GPU about itself, and max-autotune times kernels on it.
@@ -56,9 +76,10 @@ class GraphCandidate:
         self.target.activate()
         # Here a benchmark would disturb the trials, and they it. The device's worker has its turn.
         with suppress(WouldBenchmark), forbidding_benchmarks():
-            with replay.collecting_artifacts() as artifacts:
-                self._compile()
-            return Build(b"".join(artifacts))
+            with replay.collecting_artifacts() as artifacts, generated_code.recording() as code:
+                timed, checked, _ = self._compile()
+            modules = (1 + bool(self.graph.gradients)) * (1 + (checked is not timed))
+            return Build(b"".join(artifacts), code.digest(modules), from_cache=code.from_cache)
         return Build()
 
     def load(self, artifact: bytes) -> Programs:

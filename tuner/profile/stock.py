@@ -13,8 +13,8 @@ _SECONDS = 0.3  # to spend on one program, within those bounds
 
 async def stock_seconds(pool: Pool, problem: GraphProblem) -> float:
     """Raises TrialError if it cannot be built or run."""
-    artifact, _ = await pool.build(problem.baseline, UNSCALED_LIMIT)
-    seconds: float = await pool.inspect(_timed, problem, artifact)
+    build, _ = await pool.build(problem.baseline, UNSCALED_LIMIT)
+    seconds: float = await pool.inspect(_timed, problem, build.artifact)
     return seconds
 
 

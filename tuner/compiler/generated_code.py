@@ -1,0 +1,37 @@
+"""Telling whether two compiles of a graph generated the same program."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from unittest import mock
+
+from torch._dynamo.utils import counters
+from torch._inductor.graph import GraphLowering
+
+from tunesmith.digest import digest
+
+_COMMENT = re.compile(r"^\s*# .*\n", re.MULTILINE)  # a preprocessor's lines have no space
+_ORIGINS = re.compile(r"\b((?:cpp|triton_[a-z]+)_fused)\w*?(_\d+)\b")  # in a kernel's name
+_CONSTANT = re.compile(r"^\w+ = None +#", re.MULTILINE)  # its values are not in the code
+
+
+@dataclass
+class GeneratedCode:
+    modules: list[str] = field(default_factory=list)
+    from_cache: bool = False
+
+    def digest(self, expected_modules: int) -> str | None:
+        """Free of comments and of kernels' names. None if the code is not the whole program."""
+        if len(self.modules) != expected_modules or any(map(_CONSTANT.search, self.modules)):
+            return None
+        return digest([_ORIGINS.sub(r"\1\2", _COMMENT.sub("", code)) for code in self.modules])
+
+
+@contextmanager
+def recording() -> Iterator[GeneratedCode]:
+    """The code of each graph that is compiled inside, or found in a cache."""
+    code, hits = GeneratedCode(), counters["inductor"]["fxgraph_cache_hit"]
+    with mock.patch.object(GraphLowering, "save_output_code", code.modules.append):
+        yield code
+    code.from_cache = counters["inductor"]["fxgraph_cache_hit"] > hits

@@ -1,0 +1,111 @@
+"""One device's queue. What is waiting goes to its worker as a batch, in a single call."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from tunesmith.workers.errors import TrialError
+from tunesmith.workers.holdings import Holdings, Step
+from tunesmith.workers.jobs import Job, Tenant
+from tunesmith.workers.worker import Call, Worker
+
+# Answers wait for their whole batch, and one call's cost is spread thin long before these.
+_MOST_JOBS, _BATCH_SECONDS = 32, 0.5
+
+
+class Device:
+    """`quiet` pauses builds, where they run on what is being timed."""
+
+    def __init__(
+        self, worker: Worker, quiet: Callable[[], AbstractAsyncContextManager[None]] | None
+    ) -> None:
+        self._worker = worker
+        self._quiet = quiet
+        self._holdings = Holdings(worker.generation)
+        self._waiting: deque[Job] = deque()
+        self._serving: asyncio.Task[None] | None = None
+
+    def submit(self, job: Job) -> "asyncio.Future[Any]":
+        """Its answer, or a TrialError. Cancelling that withdraws a job that has not started."""
+        job.result = asyncio.get_running_loop().create_future()
+        self._waiting.append(job)
+        if self._serving is None or self._serving.done():
+            self._serving = asyncio.create_task(self._serve())
+        return job.result
+
+    def evict(self, tenant: Tenant) -> None:
+        """Its memory is freed before the next job."""
+        self._holdings.evict(tenant)
+
+    def abandon(self) -> None:
+        if self._serving:
+            self._serving.cancel()
+
+    async def _serve(self) -> None:
+        batch: list[Job] = []
+        try:
+            while batch := self._take([]):
+                try:
+                    await self._run(batch)
+                except Exception as error:  # the cluster's, or something cannot be pickled
+                    self._worker.retire()
+                    for job in batch:
+                        job.settle(error)
+                self._waiting.extendleft(job for job in reversed(batch) if not job.result.done())
+        except asyncio.CancelledError:
+            for job in (*batch, *self._waiting):
+                job.result.cancel()
+            raise
+
+    def _take(self, batch: Sequence[Job]) -> list[Job]:
+        """The waiting jobs that can join `batch`, in their order."""
+        taken: list[Job] = []
+        seconds = sum(job.expected_seconds for job in batch)
+        while self._waiting and len(batch) + len(taken) < _MOST_JOBS:
+            job = self._waiting[0]
+            if not job.result.done():
+                seconds += job.expected_seconds
+                if seconds > _BATCH_SECONDS and (batch or taken):
+                    break
+                taken.append(job)
+            self._waiting.popleft()
+        return taken
+
+    async def _run(self, batch: list[Job]) -> None:
+        """Jobs that are left unsettled are tried again."""
+        worker = self._worker
+        worker.retire_if_old()
+        if self._holdings.generation != worker.generation:
+            self._holdings = Holdings(worker.generation)
+        is_fresh = worker.calls == 0
+        steps = self._holdings.preparations(batch, tidy=True)
+        if not (self._quiet and batch[0].needs_quiet):
+            await self._take_steps([*steps, *map(Step.of, batch)], batch, is_fresh)
+        elif await self._take_steps(steps, batch, is_fresh):
+            async with self._quiet():
+                batch += (late := self._take(batch))  # the builds that it has waited for
+                steps = self._holdings.preparations(late, tidy=False) if late else []
+                ready = [Step.of(job) for job in batch if not job.result.done()]
+                await self._take_steps([*steps, *ready], batch, is_fresh)
+
+    async def _take_steps(self, steps: list[Step], batch: list[Job], is_fresh: bool) -> bool:
+        """False if one of them cost the process. Those after it have not run."""
+        calls = [Call(step.activity, step.limit, step.call) for step in steps]
+        for step, reply in zip(steps, await self._worker.call_each(calls), strict=False):
+            answer = reply.answer
+            if not isinstance(answer, TrialError):
+                step.finish(answer, reply.seconds)
+            elif reply.is_fatal and answer.may_be_inherited and not (is_fresh and len(batch) == 1):
+                # It is blamed only if it does the same alone, in the new process.
+                batch.remove(suspect := step.jobs[0])
+                batch.insert(0, suspect)
+                suspect.expected_seconds = math.inf
+            else:
+                for job in step.jobs:
+                    job.settle(answer)
+            if reply.is_fatal:
+                return False
+        return True
