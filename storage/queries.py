@@ -7,10 +7,18 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from tunesmith.storage.database import Database
-from tunesmith.storage.records import MISS, DecisionRecord, PlanRecord, SiteRecord, TrialRecord
+from tunesmith.storage.records import (
+    MISS,
+    DecisionRecord,
+    PlanRecord,
+    SiteRecord,
+    TaskRecord,
+    TrialRecord,
+)
 from tunesmith.storage.schema import decisions, plan_sites, plans, runs, targets, tasks, trials
 
-Record = TypeVar("Record", DecisionRecord, PlanRecord, SiteRecord, TrialRecord)
+Record = TypeVar("Record", DecisionRecord, PlanRecord, SiteRecord, TaskRecord, TrialRecord)
+_MOST_OF_A_FAMILY = 256
 
 
 def _records(database: Database, kind: type[Record], query: sa.Select[Any]) -> list[Record]:
@@ -42,6 +50,32 @@ def targets_with_plan(database: Database, graph_key: str) -> list[dict[str, Any]
         return list(connection.scalars(query))
 
 
+def plans_in_force(
+    database: Database, label: str | None = None
+) -> list[tuple[PlanRecord, dict[str, Any]]]:
+    """With their targets' descriptions, the newest first."""
+    newest = sa.select(sa.func.max(plans.c.id)).group_by(plans.c.graph_key, plans.c.target_key)
+    query = sa.select(plans, targets.c.description).join(targets).where(plans.c.id.in_(newest))
+    query = query if label is None else query.where(plans.c.label == label)
+    names = [field.name for field in fields(PlanRecord)]
+    with database.read() as connection:
+        rows = connection.execute(query.order_by(plans.c.id.desc())).mappings()
+        return [(PlanRecord(**{n: row[n] for n in names}), row["description"]) for row in rows]
+
+
+def task_id(database: Database, target_key: str, task_key: str) -> int | None:
+    with database.read() as connection:
+        query = sa.select(tasks.c.id).filter_by(key=task_key, target_key=target_key)
+        found: int | None = connection.scalar(query)
+        return found
+
+
+def tasks_named(database: Database, kind: str, labels: Sequence[str]) -> list[TaskRecord]:
+    """On any target, the newest first."""
+    query = database.select(tasks).where(tasks.c.kind == kind, tasks.c.label.in_(labels))
+    return _records(database, TaskRecord, query.order_by(tasks.c.id.desc()))
+
+
 def sites_of(database: Database, plan: PlanRecord) -> list[SiteRecord]:
     query = sa.select(plan_sites).filter_by(plan_id=plan.id).order_by(plan_sites.c.id)
     return _records(database, SiteRecord, query)
@@ -68,6 +102,30 @@ def decisions_on_any_target(database: Database, task_key: str) -> list[DecisionR
 def trials_of(database: Database, task_id: int) -> list[TrialRecord]:
     query = database.select(trials).filter_by(task_id=task_id).order_by(trials.c.id)
     return _records(database, TrialRecord, query)
+
+
+def tried_in_family(database: Database, family: str, device: str) -> dict[int, dict[str, int]]:
+    """The sizes of its latest tasks that have trials, by id."""
+    query = (
+        sa.select(tasks.c.id, tasks.c.sizes)
+        .join(targets)
+        .where(tasks.c.family == family, targets.c.description["device"].as_string() == device)
+        .where(sa.exists().where(trials.c.task_id == tasks.c.id))
+        .order_by(tasks.c.id.desc())
+        .limit(_MOST_OF_A_FAMILY)
+    )
+    with database.read() as connection:
+        return {task: sizes or {} for task, sizes in connection.execute(query)}
+
+
+def ratios_of(database: Database, task_ids: Sequence[int]) -> list[tuple[int, Any, float | None]]:
+    """Each trial's task, variant, and time over stock's."""
+    if not task_ids:
+        return []
+    ratio = trials.c.seconds / sa.func.nullif(trials.c.stock_seconds, 0)
+    query = sa.select(trials.c.task_id, trials.c.variant, ratio).order_by(trials.c.id)
+    with database.read() as connection:
+        return list(connection.execute(query.where(trials.c.task_id.in_(task_ids))).tuples())
 
 
 def overview(database: Database, recent_runs: int = 10) -> dict[str, Any]:

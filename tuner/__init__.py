@@ -7,15 +7,26 @@ if TYPE_CHECKING:
     from tunesmith.api import disable, enable, tune
     from tunesmith.contract.suite import check_rule
     from tunesmith.errors import TunesmithError
+    from tunesmith.handwritten.decorator import autotune
     from tunesmith.report.result import Result
     from tunesmith.rules.registry import rule
 
-__all__ = ["Result", "TunesmithError", "check_rule", "disable", "enable", "rule", "tune"]
+__all__ = [
+    "Result",
+    "TunesmithError",
+    "autotune",
+    "check_rule",
+    "disable",
+    "enable",
+    "rule",
+    "tune",
+]
 
 # Loaded on first use: this package is imported at the start of every script that it runs.
 _HOMES = {
     "Result": "report.result",
     "TunesmithError": "errors",
+    "autotune": "handwritten.decorator",
     "check_rule": "contract.suite",
     "disable": "api",
     "enable": "api",

@@ -15,9 +15,10 @@ Location = str | os.PathLike[str] | None
 
 
 def enable(db: Location = None) -> None:
-    """From now on, torch.compile applies the plans in `db`, TUNESMITH_DB or the default database.
+    """From now on, torch.compile and autotuned Triton kernels apply the stored plans.
 
-    Functions that were compiled before compile again on their next call.
+    They are in `db`, TUNESMITH_DB or the default database. Functions that were compiled before
+    compile again on their next call.
     """
     from tunesmith.lookup.service import Lookup
     from tunesmith.lookup.warning import allow_warning_again
@@ -25,14 +26,19 @@ def enable(db: Location = None) -> None:
     current = hook.handler("lookup")
     if not (isinstance(current, Lookup) and db in (None, current.location)):
         allow_warning_again()
-        hook.set_handler("lookup", Lookup(db))
-        hook.forget_compiled_code()
+        _replace_lookup(Lookup(db))
 
 
 def disable() -> None:
     """From now on, torch.compile gives stock code, also for functions that it compiled before."""
-    if hook.set_handler("lookup", None):
-        hook.forget_compiled_code()
+    if hook.handler("lookup"):
+        _replace_lookup(None)
+
+
+def _replace_lookup(lookup: hook.Handler | None) -> None:
+    if withdraw := getattr(hook.set_handler("lookup", lookup), "withdraw", None):
+        withdraw()
+    hook.forget_compiled_code()
 
 
 def tune(
@@ -42,11 +48,15 @@ def tune(
     budget: str | float | None = None,
     db: Location = None,
     ray: str | None = None,
+    widen: bool = False,
+    sampler: str | None = None,
     **compile_arguments: Any,
 ) -> "Result":
     """Call `fn` once under torch.compile, tune what that compiles, and store the plans.
 
     `compile_arguments`, such as `mode=`, go to torch.compile; a plan holds for those alone.
+    Autotuned Triton kernels that it launches are tuned too, over more block sizes with `widen`;
+    `disable=True` calls `fn` uncompiled, and so tunes only those.
     An exported program is tuned for AOTInductor, with `options=` as its `inductor_configs`.
     Raises TunesmithError for bad input. The result prints as a table.
     """
@@ -56,5 +66,5 @@ def tune(
     from tunesmith.errors import explained
 
     with explained():
-        settings = Settings.checked(db, ray, budget)
-        return run_apart(capture_call(fn, example_inputs, compile_arguments), settings)
+        settings = Settings.checked(db, ray, budget, sampler)
+        return run_apart(capture_call(fn, example_inputs, compile_arguments, widen=widen), settings)

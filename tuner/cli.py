@@ -6,6 +6,8 @@ import signal
 import sys
 from dataclasses import asdict
 from enum import StrEnum
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +15,7 @@ import typer
 
 from tunesmith.errors import TunesmithError, explained
 from tunesmith.script.launch import PATIENCE, Script
+from tunesmith.search.samplers import NAMES as SAMPLERS
 from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
@@ -46,10 +49,17 @@ Ray = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster. Default: this machine.")
 ]
 Budget = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Such as 90s, 10m or 2h. Default: until done.")
+    str | None,
+    typer.Option(metavar="TIME", help="Such as 90s, 10m or 2h. Default: until converged."),
 ]
 CaptureMode = Annotated[
     Capture, typer.Option(help="auto stops the script once a minute brings no new graph.")
+]
+Sampler = Annotated[
+    str | None, typer.Option(metavar="NAME", help=f"{', '.join(SAMPLERS)}. Default: the first.")
+]
+Widen = Annotated[
+    bool, typer.Option("--widen", help="Also cross and extend Triton kernels' listed block sizes.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON. Other output goes to stderr.")]
 
@@ -63,15 +73,17 @@ def tune(
     ray: Ray = None,
     budget: Budget = None,
     capture: CaptureMode = Capture.AUTO,
+    widen: Widen = False,
+    sampler: Sampler = None,
     as_json: Json = False,
 ) -> None:
-    """Run a script as python would, then tune what it compiled."""
+    """Run a script as python would, then tune what it compiled or autotuned."""
     from tunesmith.coordinator.settings import Settings
 
     program = Script(script, arguments or [], module)
-    settings = Settings.checked(db, ray, budget)
+    settings = Settings.checked(db, ray, budget, sampler)
     with workspace() as folder:
-        workload = _capture(program, folder, capture, as_json)
+        workload = _capture(program, folder, capture, as_json, widen=widen)
         from tunesmith.coordinator.job import run_job
 
         result = run_job(workload, settings, folder)
@@ -154,6 +166,24 @@ def status(db: Db = None, as_json: Json = False) -> None:
 
 
 @app.command()
+def revoke(
+    kernel: Annotated[str, typer.Argument(metavar="KERNEL", help="A Triton kernel's name.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Withdraw a handwritten kernel's decisions for good. Their runners-up take over."""
+    from tunesmith.handwritten import revoke as revoking
+    from tunesmith.storage.database import Database
+
+    Database(db)  # one that does not exist is not made
+    done = revoking.revoke(Database(db, writable=True), kernel)
+    if as_json:
+        _print_json([asdict(each) for each in done])
+    else:
+        print(*done, sep="\n")
+
+
+@app.command()
 def doctor(db: Db = None, ray: Ray = None, as_json: Json = False) -> None:
     """Check the database, the compiler and the workers."""
     from tunesmith.doctor import examine
@@ -169,21 +199,27 @@ def doctor(db: Db = None, ray: Ray = None, as_json: Json = False) -> None:
     raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
 
 
-def _capture(program: Script, folder: Path, mode: Capture, as_json: bool) -> "Workload":
+def _capture(
+    program: Script, folder: Path, mode: Capture, as_json: bool, *, widen: bool = False
+) -> "Workload":
     patience = math.inf if mode is Capture.ALL else PATIENCE
-    if not program.capture(folder, patience, keep_stdout_clear=as_json):
+    # torch and its compiler take seconds to import, which the script's own run can hide.
+    meanwhile = partial(import_module, "tunesmith.report.assemble")
+    if not program.capture(
+        folder, patience, keep_stdout_clear=as_json, widen=widen, meanwhile=meanwhile
+    ):
         _say(
             f"Stopped {program.name}, since {patience:.0f} s brought no new graph. "
             "`--capture all` lets it run to its end."
         )
     from tunesmith.capture.folder import collect
 
-    workload = collect(folder, program.name)
-    if not workload.graphs:
+    workload = collect(folder, program.name, widen=widen)
+    if not (workload.graphs or workload.kernels):
         raise TunesmithError(
             f"{program.name} compiled nothing. It must call a function or module that "
-            "torch.compile has wrapped, with the default Inductor back end, or compile an "
-            "exported program with AOTInductor."
+            "torch.compile has wrapped, with the default Inductor back end, compile an "
+            "exported program with AOTInductor, or launch an autotuned Triton kernel."
         )
     return workload
 

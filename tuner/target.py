@@ -14,6 +14,7 @@ import torch
 from tunesmith.digest import digest
 
 DEVICES = ("cpu", "cuda")
+INTERPRETED = ", Triton interpreted"  # ends the model's name, so that such times stay apart
 _MATMUL_PRECISIONS = {"tf32": "high", "bf16": "medium"}
 # Under torch.backends. They change which library kernels stock calls, or how those round.
 _SWITCHES = {
@@ -49,7 +50,7 @@ class Target:
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"
         return cls(
             device=device,
-            model=f"{model}, Triton interpreted" if interpreted else model,
+            model=model + INTERPRETED if interpreted else model,
             torch=str(torch.__version__),
             triton=_triton_version() if cuda else None,
             threads=None if cuda else torch.get_num_threads(),

@@ -12,6 +12,7 @@ from tunesmith.workers.protocol import Reference, Selection
 
 MULTIPLE = 4.0  # of stock's own error: another order of summation stays inside it
 FLOOR_ULPS = 4.0  # at the worst element, for outputs that stock gets almost exactly
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _VACUOUS = 0.4  # a typical error that an output of all zeros would come close to
 
 
@@ -186,6 +187,28 @@ class CoarseJudge(Judge):
         return _float_distance(output, expected, self._least_size)
 
 
+def disagreement(output: Tensor, expected: Tensor, tolerance: float) -> str | None:
+    """How the worst element differs, if by more than this or than its type's rounding."""
+    if _are_identical(output, expected):
+        return None
+    if not output.is_floating_point():
+        differing = int((output != expected).sum())
+        return f"differs in {differing} of {output.numel()} elements" if differing else None
+    worst = _float_distance(output, expected).worst
+    if worst <= max(tolerance, FLOOR_ULPS * torch.finfo(output.dtype).eps):
+        return None
+    if math.isfinite(worst):
+        return f"differs by {worst:.2g} at worst"
+    return "has NaN, infinity or unwritten elements in other places"
+
+
+def _are_identical(output: Tensor, other: Tensor) -> bool:
+    """Bit for bit, which takes one pass where a distance takes twenty."""
+    if output.dtype != other.dtype or output.itemsize not in _BITS:
+        return False
+    return torch.equal(output.view(_BITS[output.itemsize]), other.view(_BITS[output.itemsize]))
+
+
 def _kind(values: Tensor) -> Tensor:
     """0 for a number, 1 or -1 for an infinity, and 2 for NaN."""
     wide = values if values.itemsize > 1 else values.float()
@@ -193,6 +216,8 @@ def _kind(values: Tensor) -> Tensor:
 
 
 def _float_distance(output: Tensor, expected: Tensor, least_size: float = 0.0) -> Distance:
+    if _are_identical(output, expected):
+        return Distance(0, 0)
     limits = torch.finfo(output.dtype)
     actual, expected = output.double(), expected.double()
     # What is too large for the output's type may come out as infinity.

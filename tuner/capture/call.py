@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from tunesmith.capture.recorder import Recorder
+from tunesmith.capture.handler import Capturing
 from tunesmith.capture.workload import Workload
 from tunesmith.compiler import hook
 from tunesmith.compiler.compilation import is_compiled
 from tunesmith.compiler.export import Export
 from tunesmith.errors import TunesmithError
+from tunesmith.handwritten.captured import used
 from tunesmith.rules.registry import registered
 
 
@@ -18,6 +19,8 @@ def capture_call(
     function: Callable[..., Any] | torch.export.ExportedProgram,
     inputs: Sequence[Any],
     compile_arguments: dict[str, Any],
+    *,
+    widen: bool = False,
 ) -> Workload:
     """Outputs that require gradients are taken to get them."""
     if isinstance(function, torch.export.ExportedProgram):
@@ -29,7 +32,7 @@ def capture_call(
         function = torch.compile(function, **compile_arguments)
     elif compile_arguments:
         raise TunesmithError(f"{name} is compiled already, so it takes no torch.compile arguments.")
-    return capture_calls(name, lambda: function(*inputs))
+    return capture_calls(name, lambda: function(*inputs), widen=widen)
 
 
 def _capture_export(
@@ -39,28 +42,35 @@ def _capture_export(
         raise TunesmithError(
             "An exported program is tuned with its own example inputs, and takes only options=."
         )
-    export, recorder = Export.unbuilt(program, arguments.get("options") or {}), Recorder()
-    recorder(export)
-    return _workload(export.name, recorder)
+    export, capturing = Export.unbuilt(program, arguments.get("options") or {}), Capturing()
+    capturing(export)
+    return _workload(export.name, capturing)
 
 
-def capture_calls(name: str, program: Callable[[], object]) -> Workload:
-    recorder = Recorder()
+def capture_calls(name: str, program: Callable[[], object], *, widen: bool = False) -> Workload:
+    capturing = Capturing(widen=widen)
     hook.forget_compiled_code()
-    previous = hook.set_handler("capture", recorder)
+    previous = hook.set_handler("capture", capturing)
     try:
         program()
     finally:
         hook.set_handler("capture", previous)
         hook.forget_compiled_code()
-    return _workload(name, recorder)
+        if capturing.kernels_so_far and previous is None:
+            capturing.kernels_so_far.close()
+    return _workload(name, capturing)
 
 
-def _workload(name: str, recorder: Recorder) -> Workload:
+def _workload(name: str, capturing: Capturing) -> Workload:
+    recorder, kernels = capturing.graphs, capturing.kernels_so_far
+    launches = used(kernels.launches, [kernels.usage]) if kernels else []
     graphs = [
         graph.used(recorder.calls[key], True, recorder.seen.get(key))
         for key, graph in recorder.graphs.items()
     ]
-    if not graphs:
-        raise TunesmithError(f"{name} gave Inductor nothing to compile, so nothing can be tuned.")
-    return Workload(name, graphs, registered())
+    if not (graphs or launches):
+        raise TunesmithError(
+            f"{name} gave Inductor nothing to compile and launched no autotuned Triton kernel, "
+            "so nothing can be tuned."
+        )
+    return Workload(name, graphs, registered(), launches, capturing.widen)

@@ -7,6 +7,7 @@ from tunesmith.capture.seen import Seen
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.samples import Sample
 from tunesmith.graph.symbolic import Point
+from tunesmith.handwritten.captured import CapturedLaunch
 from tunesmith.rules.registry import Rules
 from tunesmith.target import Target
 
@@ -55,3 +56,5 @@ class Workload:
     name: str
     graphs: list[CapturedGraph]
     rules: Rules
+    kernels: list[CapturedLaunch] = field(default_factory=list)  # handwritten ones
+    widen: bool = False  # their spaces

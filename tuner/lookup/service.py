@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tunesmith.lookup.warning import warn_once
@@ -15,7 +16,10 @@ from tunesmith.workers.errors import describe
 if TYPE_CHECKING:
     from tunesmith.compiler.compilation import Compilation
     from tunesmith.compiler.rewrites import Rewrites
+    from tunesmith.lookup.kernels import KernelLookup
+    from tunesmith.lookup.misses import Misses
     from tunesmith.storage.database import Database
+    from tunesmith.target import Target
 
 _PATIENCE = 2.0  # seconds for a lock or a server
 
@@ -40,9 +44,22 @@ class Lookup:
         self._database: Database | None = None
         self._given_up = False
 
+    @cached_property
+    def kernels(self) -> "KernelLookup | None":
+        with self.harmless("a kernel"):
+            from tunesmith.lookup.kernels import KernelLookup
+
+            return KernelLookup(self)
+        return None
+
+    def withdraw(self) -> None:
+        """Leave nothing of ours in Triton's autotuners."""
+        if kernels := vars(self).get("kernels"):
+            kernels.withdraw()
+
     def __call__(self, compilation: "Compilation") -> Any:
         compiled, finish = None, None
-        with self._harmless():
+        with self.harmless():
             if not self._given_up and compilation.is_ours and not compilation.obstacle:
                 if compilation.is_dynamic and not compilation.is_exported:
                     finish = self._by_size(compilation)
@@ -51,12 +68,12 @@ class Lookup:
         if compiled is None:
             compiled = compilation.stock_beside_plans() if finish else compilation.stock()
         if finish:
-            with self._harmless():
+            with self.harmless():
                 compiled = finish(compiled)
         return compiled
 
     @contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def harmless(self, subject: str = "a graph") -> Iterator[None]:
         try:
             yield
         except StorageError as error:
@@ -66,7 +83,7 @@ class Lookup:
         except _ForDynamo as request:
             raise request.args[0] from None
         except Exception as error:
-            warn_once(f"The plan for a graph cannot be used ({describe(error)}).")
+            warn_once(f"The plan for {subject} cannot be used ({describe(error)}).")
 
     def _for_every_call(self, compilation: "Compilation") -> Any:
         from tunesmith.compiler.compilation import is_request_to_dynamo
@@ -74,7 +91,7 @@ class Lookup:
         if compilation.is_dynamic:
             stored = self._winning_throughout(compilation)
         else:
-            stored = self._stored_choices(compilation.target.key, [compilation.key])
+            stored = self.stored_choices(compilation.target.key, [compilation.key])
         if stored in ([], [{}]):
             return None
         rewrites = _rewrites(stored[0])
@@ -86,7 +103,7 @@ class Lookup:
     def _winning_throughout(self, exported: Any) -> list[Any]:
         from tunesmith.space.ranges import Span, range_keys
 
-        stored = self._stored_choices(exported.target.key, range_keys(exported.key))
+        stored = self.stored_choices(exported.target.key, range_keys(exported.key))
         plans = map(Span.split_from, stored)
         return [choices for span, choices in plans if span and span.won == exported.range][:1]
 
@@ -94,13 +111,12 @@ class Lookup:
         """What adds each tuned range to stock's code."""
         from tunesmith.space.ranges import Span, range_keys
 
-        stored = self._stored_choices(compilation.target.key, range_keys(compilation.key))
-        if not (stored and self._database):
+        stored = self.stored_choices(compilation.target.key, range_keys(compilation.key))
+        misses = stored and self.misses(compilation.target, compilation.key, compilation.name)
+        if not misses:
             return None
         from tunesmith.lookup.dispatch import Route, dispatching
-        from tunesmith.lookup.misses import Misses
 
-        misses = Misses(self._database.url, compilation.target, compilation.key, compilation.name)
         seen, compiles = [], []
         for span, choices in map(Span.split_from, stored):
             if span is None:
@@ -120,7 +136,14 @@ class Lookup:
 
         return finish
 
-    def _stored_choices(self, target_key: str, graph_keys: list[str]) -> Any:
+    def misses(self, target: "Target", key: str, name: str) -> "Misses | None":
+        from tunesmith.lookup.misses import Misses
+
+        return Misses(self._database.url, target, key, name) if self._database else None
+
+    def stored_choices(self, target_key: str, graph_keys: list[str]) -> Any:
+        if self._given_up:
+            return []
         from tunesmith.storage import location, queries
         from tunesmith.storage.database import Database
 

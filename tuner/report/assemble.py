@@ -5,6 +5,7 @@ from contextlib import suppress
 from tunesmith.capture.portions import Portion, portions
 from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.lookup.plan import InvalidPlanError, Plan
+from tunesmith.report.kernels import kernel_reports
 from tunesmith.report.result import GraphReport, Rejection, SiteReport
 from tunesmith.report.units import gain
 from tunesmith.rules.alternatives import tunable_sites
@@ -16,11 +17,13 @@ from tunesmith.storage.records import DecisionRecord, SiteRecord
 
 
 def graph_reports(database: Database | None, workload: Workload) -> list[GraphReport]:
-    return [
+    """Of its graphs, and then of its handwritten kernels."""
+    graphs = [
         _graph_report(database, portion, workload.rules)
         for captured in workload.graphs
         for portion in (portions(captured, database) if database else [Portion(captured)])
     ]
+    return graphs + kernel_reports(database, workload.kernels)
 
 
 def _graph_report(database: Database | None, portion: Portion, rules: Rules) -> GraphReport:

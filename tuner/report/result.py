@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from tunesmith.report.spent import Spent
 from tunesmith.report.units import gain
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class GraphReport:
     sites: list[SiteReport] = field(default_factory=list)
     stock_seconds: float | None = None
     seconds: float | None = None
+    kind: Literal["graph", "kernel"] = "graph"  # a handwritten kernel's sites are its keys
 
     @property
     def gain(self) -> float | None:
@@ -60,10 +62,11 @@ class Result:
     ending: Ending
     trials: int = 0  # made by this run
     seconds: float = 0.0
+    spent: Spent | None = None
 
     def to_json(self) -> dict[str, Any]:
         graphs = [{**asdict(graph), "gain": graph.gain} for graph in self.graphs]
-        return {**vars(self), "graphs": graphs}
+        return {**vars(self), "graphs": graphs, "spent": self.spent and asdict(self.spent)}
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each site, with its graph's name and gain beside it."""

@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rich import box
@@ -10,6 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from tunesmith.handwritten.plan import KernelPlan
 from tunesmith.report.result import MINOR, GraphReport, Result, SiteReport
 from tunesmith.report.units import counted, duration, gain, times
 from tunesmith.space.ranges import SizeRange, Span
@@ -22,7 +24,7 @@ _ENDINGS = {
     "finished": "Finished {work}.",
     "unfinished": "Stopped with work left, {work}. The same command carries on.",
     "interrupted": "Interrupted {work}. Everything found is kept; the same command carries on.",
-    "nothing to do": "Nothing to do: every graph that can be tuned has been.",
+    "nothing to do": "Nothing to do: every graph and kernel that can be tuned has been.",
 }
 
 
@@ -58,6 +60,7 @@ def result_view(result: Result) -> RenderableType:
     if ending := _ENDINGS.get(result.ending):
         work = f"after {counted(result.trials, 'trial')} in {duration(result.seconds)}"
         parts.append(Text(ending.format(work=work)))
+    parts += map(Text, result.spent.lines() if result.spent else ())
     return Group(*parts)
 
 
@@ -70,7 +73,7 @@ def _graph_view(graph: GraphReport, explaining: bool) -> Iterator[RenderableType
     sites = [site for site in graph.sites if explaining or site.note != MINOR]
     headers = ["site", "count", "lookup", "stock", "tuned", "gain", "what won"]
     rows = [_site_row(site) for site in sites]
-    if graph.hit:
+    if graph.hit and graph.kind == "graph":
         measured = [duration(graph.stock_seconds), duration(graph.seconds), times(graph.gain)]
         changed = counted(sum(site.choice != "stock" for site in graph.sites), "site")
         rows.append(
@@ -103,6 +106,8 @@ def _site_row(site: SiteReport) -> list[object]:
 
 
 def _changes(stored: Any) -> int:
+    with suppress(ValueError):
+        return sum(bool(entry.configs) for entry in KernelPlan.from_json(stored).entries)
     _, choices = Span.split_from(stored)
     return sum(not is_pin(site, choices[site].get("name")) for site in choices)
 
@@ -140,8 +145,10 @@ def status_view(overview: Mapping[str, Any]) -> RenderableType:
         table(["workload", "graph", "target", "changes", "gain", "search"], plans),
         Text(),
         table(["started (UTC)", "workload", "trials", "time", "ending"], runs),
-        *(
-            Text(f"{miss['label']} ran as stock at the untuned sizes {SizeRange.at(miss['sizes'])}")
-            for miss in overview["misses"]
-        ),
+        *map(_miss_line, overview["misses"]),
     )
+
+
+def _miss_line(miss: Mapping[str, Any]) -> Text:
+    where = f"at the untuned sizes {SizeRange.at(miss['sizes'])}" if miss["sizes"] else "untuned"
+    return Text(f"{miss['label']} ran as stock {where}")

@@ -5,12 +5,14 @@ torch is not imported until the script compiles, so what it sets up first still 
 
 import functools
 import os
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
 
 from tunesmith.compiler import hook
 
-MODE = "TUNESMITH_SCRIPT"  # LOOKUP, or a capture's patience in seconds and its folder
+MODE = "TUNESMITH_SCRIPT"  # LOOKUP; or a capture's patience in seconds, its width, and its folder
 LOOKUP = "lookup"
+WIDE, LISTED = "wide", "listed"
 
 
 def attach() -> None:
@@ -20,14 +22,15 @@ def attach() -> None:
 
         enable()
     elif mode:
-        hook.set_handler("capture", lambda compilation: _reporter(mode).recorder(compilation))
+        from tunesmith.capture.handler import Capturing
 
+        patience, width, folder = mode.split(" ", 2)
 
-@functools.cache
-def _reporter(mode: str) -> Any:
-    from pathlib import Path
+        @functools.cache
+        def reporter() -> Callable[[], None]:
+            from tunesmith.capture.reporter import Reporter
 
-    from tunesmith.capture.folder import Reporter
+            return Reporter(capturing, Path(folder), float(patience)).after_call
 
-    patience, _, folder = mode.partition(" ")
-    return Reporter(Path(folder), float(patience))
+        capturing = Capturing(widen=width == WIDE, reporter=reporter)
+        hook.set_handler("capture", capturing)

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -12,11 +12,11 @@ from typing import NoReturn
 import psutil
 
 from tunesmith.errors import TunesmithError
-from tunesmith.script.attach import LOOKUP, MODE
+from tunesmith.script.attach import LISTED, LOOKUP, MODE, WIDE
 from tunesmith.workers.lifetime import die_with_parent, kill_all
 
 STOP_FILE = "stop"
-PATIENCE = 60.0  # seconds without a new graph, after which a capture has seen it all
+PATIENCE = 60.0  # seconds without a new graph or kernel, after which a capture has seen it all
 _POLL_SECONDS = 0.1
 
 
@@ -38,15 +38,24 @@ class Script:
         """Replace this process with the script, its compiles looked up."""
         os.execve(sys.executable, self._command, _environment(LOOKUP) | {"TUNESMITH_DB": database})
 
-    def capture(self, folder: Path, patience: float, *, keep_stdout_clear: bool) -> bool:
+    def capture(
+        self,
+        folder: Path,
+        patience: float,
+        *,
+        keep_stdout_clear: bool,
+        widen: bool = False,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> bool:
         """Run it with its compiles recorded in `folder`. False if it was stopped early."""
         process = subprocess.Popen(
             self._command,
-            env=_environment(f"{patience} {folder}"),
+            env=_environment(f"{patience} {WIDE if widen else LISTED} {folder}"),
             stdout=sys.stderr if keep_stdout_clear else None,
             preexec_fn=die_with_parent,
         )
         try:
+            meanwhile()
             while not (folder / STOP_FILE).exists():
                 try:
                     self._require_success(process.wait(_POLL_SECONDS))

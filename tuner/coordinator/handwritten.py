@@ -1,0 +1,75 @@
+"""The way through for handwritten kernels: search and vote, confirm, place boundaries, publish."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from tunesmith.coordinator.kernel_confirm import Confirmation
+from tunesmith.coordinator.kernel_subject import KernelSubject
+from tunesmith.coordinator.kernel_vote import Searched, search_all
+from tunesmith.coordinator.services import Services
+from tunesmith.coordinator.turns import together
+from tunesmith.handwritten import stored
+from tunesmith.handwritten.boundaries import Measured, neighbours, ranges
+from tunesmith.handwritten.plan import Entry
+from tunesmith.space.variant import Variant
+
+T = TypeVar("T")
+
+
+async def tune_kernels(subjects: list[KernelSubject], services: Services, share: float = 1) -> None:
+    """They get `share` of the budget that is left."""
+    services.clock.begin_layer(share)
+    searched = await search_all(subjects, services)
+    services.progress.stage = "confirming"
+    by_plan = _grouped(searched, lambda each: each.subject.captured.place[:2])
+    await together(_confirm(group, services) for group in by_plan)
+    for group in _grouped(subjects, lambda subject: subject.captured.place[:2]):
+        _publish(group, services)
+
+
+async def _confirm(searched: list[Searched], services: Services) -> None:
+    """One plan's sizes. What is wrong at one of them may be wrong at any that it would serve."""
+    trials = (each for one in searched for each in one.trials.items())
+    suspects = {variant for variant, trial in trials if trial.status == "wrong"}
+    confirmations = [Confirmation(each, suspects) for each in searched]
+    lines = _grouped(confirmations, lambda each: each.subject.site.constants)
+    await together(_confirm_line(line, services) for line in lines)
+
+
+async def _confirm_line(line: list[Confirmation], services: Services) -> None:
+    is_bucketed = line[0].subject.site.is_declared
+    rivals: list[set[Variant]] = [set() for _ in line]
+    for pair in neighbours([each.subject.site.point for each in line], is_bucketed=is_bucketed):
+        for here, there in (pair, pair[::-1]):
+            rivals[here].update(line[there].general[:1])
+    await together(each.run(theirs, services) for each, theirs in zip(line, rivals, strict=True))
+    decided = [each for each in line if each.general]
+    measured = [Measured(each.subject.site.point, each.general[0], each.times) for each in decided]
+    for each, covers in zip(decided, ranges(measured, is_bucketed=is_bucketed), strict=True):
+        each.subject.entry = replace(each.subject.entry, covers=covers)
+
+
+def _publish(subjects: list[KernelSubject], services: Services) -> None:
+    site = subjects[0].site
+    plan = stored.current_plan(services.journal.database, site)
+    # A search that was cut short before it had anything leaves the earlier decision in force.
+    entries = [
+        entry
+        for entry in (subject.entry for subject in subjects)
+        if entry.configs or entry.searched or not _is_decided(plan.at(entry.point, entry.constants))
+    ]
+    record = stored.plan_record(site.plan_key, site.name, plan.with_entries(entries))
+    services.journal.publish(site.target, record, [])
+
+
+def _is_decided(entry: Entry | None) -> bool:
+    return bool(entry and entry.configs)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

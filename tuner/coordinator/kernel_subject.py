@@ -1,0 +1,133 @@
+"""One captured launch of a handwritten kernel while it is tuned, and the task that stands for it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from tunesmith.capture.workload import Workload
+from tunesmith.coordinator.task import Task
+from tunesmith.digest import digest
+from tunesmith.handwritten import stored
+from tunesmith.handwritten.candidate import ConfigCandidate
+from tunesmith.handwritten.captured import CapturedLaunch, Specimen
+from tunesmith.handwritten.configs import CONFIG
+from tunesmith.handwritten.plan import KERNEL, Entry, KernelPlan
+from tunesmith.handwritten.problem import LaunchProblem
+from tunesmith.space.ranges import SizeRange
+from tunesmith.space.space import Branch, Space
+from tunesmith.space.variant import STOCK, Value, Variant
+from tunesmith.storage.database import Database
+from tunesmith.storage.records import TaskRecord
+from tunesmith.workers.errors import TrialError
+
+# For a task's first weight only.
+_LAUNCH_SECONDS, _BYTES_PER_SECOND = 5e-6, 1e12
+
+
+@dataclass(frozen=True)
+class _SpaceOfList(Space):
+    """Two lists can have the same axes."""
+
+    points: str = ""
+
+    @property
+    def key(self) -> str:
+        return digest(super().key, self.points)
+
+
+class KernelSubject:
+    def __init__(
+        self, captured: CapturedLaunch, plan: KernelPlan, database: Database, *, widen: bool
+    ) -> None:
+        assert captured.specimen and captured.launched
+        self.captured, self.site = captured, captured.site
+        self.specimen: Specimen = captured.specimen
+        self.choices = captured.choices()
+        self.widen = widen
+        self.revoked = plan.revoked
+        branch = self.choices.branch(widen)
+
+        def is_legal(params: Mapping[str, Value]) -> bool:
+            return branch.is_legal(params) and Variant.of(CONFIG, params) not in plan.revoked
+
+        self.branch: Branch = replace(branch, is_legal=is_legal) if plan.revoked else branch
+        voters = dict.fromkeys([captured.launched, *self.choices.voters])
+        self.voters = [voter for voter in voters if voter not in plan.revoked]
+        self._starts = list(self._legal_starts(database))
+        point = self.site.point
+        self.entry = Entry(
+            self.site.sizes, SizeRange.at(point), self.site.constants, captured.extents
+        )
+
+    def _legal_starts(self, database: Database) -> Iterator[Variant]:
+        origin = self.branch.start
+        for params in stored.starts(database, self.site.name, self.site.sizes):
+            given = {axis: value for axis, value in params.items() if axis in origin}
+            if given and (start := Variant.of(CONFIG, {**origin, **given})) in self.branch:
+                yield start
+
+    @property
+    def unfinished(self) -> bool:
+        return self.entry.searched is None
+
+    @property
+    def seconds(self) -> float:
+        moved = sum(buffer.nbytes for buffer in self.specimen.recipe.buffers)
+        return self.captured.calls * (_LAUNCH_SECONDS + moved / _BYTES_PER_SECOND)
+
+    def finish(self, note: str | None = None) -> None:
+        searched = "wide" if self.widen else "listed"
+        self.entry = replace(self.entry, searched=searched, note=note)  # type: ignore[arg-type]
+
+    def task(self, baseline: Variant) -> Task:
+        """Results are checked against the baseline's, so each baseline makes another task."""
+        site, specimen = self.site, self.specimen
+        recipe = specimen.recipe
+
+        def candidate(variant: Variant) -> ConfigCandidate:
+            config = baseline if variant == STOCK else variant
+            return ConfigCandidate(recipe, config, self.choices.hook(config), variant == STOCK)
+
+        definition = {"key": site.key, "dtypes": site.dtypes, "baseline": baseline.to_json()}
+        judged_by = site.offered if specimen.has_reference else None
+        launch = site.sizes, site.constants, self.captured.extents
+        record = TaskRecord(
+            digest(KERNEL, site.identity, definition, launch, judged_by),
+            KERNEL,
+            f"{site.name} {site.label}",
+            definition,
+            family=digest(KERNEL, site.name, sorted(self.branch.axes)),
+            sizes={name: v for name, v in {**site.key, **site.sizes}.items() if type(v) is int},
+        )
+        problem = LaunchProblem(
+            recipe,
+            specimen.contents,
+            candidate(STOCK),
+            specimen.rounding,
+            specimen.has_reference,
+            specimen.accumulated,
+        )
+        required = tuple(dict.fromkeys([*self.voters, *self._starts]))
+        points = digest(site.offered, self.widen, [*map(str, required)], len(self.revoked))
+        return Task(
+            record,
+            site.target,
+            _SpaceOfList((self.branch,), points=points),
+            problem,
+            candidate,
+            binaries=recipe.specialisation,
+            required=required,
+        )
+
+
+def untuned_kernels(workload: Workload, database: Database) -> list[KernelSubject]:
+    subjects = []
+    for captured in workload.kernels:
+        site = captured.site
+        plan = stored.current_plan(database, site)
+        entry = plan.at(site.point, site.constants)
+        done = ("wide",) if workload.widen else ("wide", "listed")
+        if captured.specimen and captured.launched and not (entry and entry.searched in done):
+            with suppress(TrialError):  # the report meets it again, and says so
+                subjects.append(KernelSubject(captured, plan, database, widen=workload.widen))
+    return subjects

@@ -1,0 +1,1 @@
+"""Triton kernels that people wrote: their spaces, their arguments, and their plans."""

@@ -1,0 +1,90 @@
+"""Calling the reference that a kernel's author gave."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tunesmith.handwritten.recipe import Recipe
+from tunesmith.workers.errors import TrialError, describe
+
+
+def expected_by_view(
+    recipe: Recipe, buffers: Sequence[Tensor], written: Sequence[int], *, exact: bool
+) -> dict[int, Tensor]:
+    """What each view that it speaks of should hold. `written` are the views that a launch changes."""
+    tensors = [_copy(tensor, exact) for tensor in recipe.tensors(buffers)]
+    try:
+        with torch.no_grad():
+            answer = _call(recipe, tensors)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        if exact:  # it may mix its arguments with types of its own
+            return expected_by_view(recipe, buffers, written, exact=False)
+        raise _unusable(f"raises {describe(error)}") from None
+    if answer is None:
+        return {place: tensors[place] for place in written}
+    answers = _by_view(recipe, answer, written)
+    return {place: _fitted(recipe, place, answers[place]) for place in sorted(answers)}
+
+
+def _copy(tensor: Tensor, exact: bool) -> Tensor:
+    dtype = torch.float64 if exact and tensor.is_floating_point() else tensor.dtype
+    return tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def _call(recipe: Recipe, tensors: Sequence[Tensor]) -> Any:
+    function, names = recipe.call.reference, recipe.kernel.arg_names
+    assert function
+    args, kwargs = recipe.call.holding(tensors)
+    named = dict(zip(names, args, strict=False)) | {n: v for n, v in kwargs.items() if n in names}
+    parameters = inspect.signature(function).parameters.values()
+    kinds = {each.kind for each in parameters}
+    plain = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    is_by_name = all(p.name in named or p.default is not p.empty for p in plain)
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return function(*(named[name] for name in names if name in named))
+    if not is_by_name:
+        return function(*[named[name] for name in names if name in named][: len(plain)])
+    takes_all = inspect.Parameter.VAR_KEYWORD in kinds
+    wanted = {each.name for each in plain}
+    return function(**{name: v for name, v in named.items() if takes_all or name in wanted})
+
+
+def _by_view(recipe: Recipe, answer: Any, written: Sequence[int]) -> dict[int, Any]:
+    places = {view.argument: place for place, view in enumerate(recipe.views)}
+    if isinstance(answer, Mapping):
+        if unknown := [name for name in answer if name not in places]:
+            raise _unusable(f"returns {unknown[0]!r}, which is not a tensor argument")
+        return {places[name]: value for name, value in answer.items()}
+    answers = answer if isinstance(answer, tuple | list) else [answer]
+    distinct = {(view.buffer, view.offset, view.spec): None for view in _views(recipe, written)}
+    if len(answers) == len(distinct) == 1:
+        return dict.fromkeys(written, answers[0])
+    if len(answers) != len(written):
+        names = ", ".join(view.argument for view in _views(recipe, written))
+        raise _unusable(f"returns {len(answers)} values, and the kernel writes to: {names}")
+    return dict(zip(written, answers, strict=True))
+
+
+def _views(recipe: Recipe, places: Sequence[int]) -> list[Any]:
+    return [recipe.views[place] for place in places]
+
+
+def _fitted(recipe: Recipe, place: int, value: Any) -> Tensor:
+    view = recipe.views[place]
+    if not isinstance(value, Tensor) or value.numel() != view.spec.numel:
+        given = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        raise _unusable(f"gives {given} for {view.argument}, which is {list(view.spec.size)}")
+    return value.reshape(view.spec.size).to(recipe.target.device)
+
+
+def _unusable(what: str) -> TrialError:
+    return TrialError(
+        "inconclusive",
+        f"its reference {what}. It should take the kernel's arguments by name, and return a "
+        "dict of those that the kernel writes",
+    )

@@ -1,0 +1,62 @@
+"""Withdrawing a kernel's decisions. Its runners-up take over, and no later search returns to them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tunesmith.digest import digest
+from tunesmith.errors import TunesmithError
+from tunesmith.handwritten.stored import StoredKernel, kernel_plans, plan_record
+from tunesmith.storage.database import Database
+from tunesmith.storage.journal import Journal
+
+
+@dataclass(frozen=True)
+class Revocation:
+    kernel: str
+    key: dict[str, Any]
+    revoked: str
+    now: str | None  # None if stock's choice, or the default, takes over
+
+    def __str__(self) -> str:
+        key = "".join(f" {name}={value}" for name, value in self.key.items())
+        return f"{self.kernel}{key}: revoked {self.revoked}; {self.now or 'stock'} takes over"
+
+
+@dataclass(frozen=True)
+class _DescribedTarget:
+    description: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        return digest(self.description)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.description
+
+
+def revoke(database: Database, name: str) -> list[Revocation]:
+    """The winner of each key and size, on every target."""
+    decided = [each for each in kernel_plans(database) if _has_winner(each)]
+    named = [each for each in decided if each.record.label == name]
+    if not named:
+        others = ", ".join(sorted({each.record.label for each in decided})) or "none"
+        raise TunesmithError(
+            f"No kernel named {name} has a decision in {database.name}. These have: {others}."
+        )
+    journal, done = Journal(database, f"revoke {name}"), []
+    for stored in named:
+        plan = stored.plan
+        winners = {entry.configs[0] for entry in plan.entries if entry.configs}
+        left = replace(plan, revoked=plan.revoked | winners).with_entries([])
+        record = plan_record(stored.record.graph_key, name, left)
+        journal.publish(_DescribedTarget(stored.target), record, [])
+        for before, after in zip(plan.entries, left.entries, strict=True):
+            if before.configs:
+                key, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
+                done.append(Revocation(name, key, str(before.configs[0]), now))
+    journal.end("finished", 0.0)
+    return done
+
+
+def _has_winner(stored: StoredKernel) -> bool:
+    return any(entry.configs for entry in stored.plan.entries)
