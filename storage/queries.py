@@ -87,10 +87,21 @@ def decisions_of(database: Database, plan: PlanRecord) -> dict[int | None, Decis
     return {decision.id: decision for decision in _records(database, DecisionRecord, query)}
 
 
-def current_decision(database: Database, task_id: int) -> DecisionRecord | None:
-    query = sa.select(decisions).filter_by(task_id=task_id)
-    found = _records(database, DecisionRecord, query.order_by(decisions.c.id.desc()).limit(1))
-    return found[0] if found else None
+def latest_run(database: Database) -> int | None:
+    """Of those that made trials."""
+    query = sa.select(trials.c.run_id).order_by(trials.c.id.desc()).limit(1)
+    with database.read() as connection:
+        found: int | None = connection.scalar(query)
+        return found
+
+
+def tasks_screened_in(database: Database, run: int) -> dict[int, TaskRecord]:
+    screened = sa.select(trials.c.task_id).filter_by(run_id=run, stage="screen")
+    query = database.select(tasks).where(tasks.c.id.in_(screened)).order_by(tasks.c.id)
+    names = [field.name for field in fields(TaskRecord)]
+    with database.read() as connection:
+        rows = connection.execute(query).mappings()
+        return {row["id"]: TaskRecord(**{name: row[name] for name in names}) for row in rows}
 
 
 def decisions_on_any_target(database: Database, task_key: str) -> list[DecisionRecord]:

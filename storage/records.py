@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-Stage = Literal["screen", "final", "confirm"]
+Stage = Literal["screen", "heat", "final", "confirm"]
 MISS = "miss"  # the kind of task that a lookup leaves, for sizes that no plan was tuned for
 
 

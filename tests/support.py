@@ -59,7 +59,9 @@ def publish(db, captured, choices):
 
 
 def services_for(db, pool, budget=math.inf):
-    return Services(pool, Journal(Database(db, writable=True), "test"), Clock(budget), Progress())
+    return Services.of(
+        pool, Journal(Database(db, writable=True), "test"), Clock(budget), Progress()
+    )
 
 
 def generated_code(function, *inputs, backward=False, **compile_arguments):

@@ -16,6 +16,7 @@ import typer
 from tunesmith.errors import TunesmithError, explained
 from tunesmith.script.launch import PATIENCE, Script
 from tunesmith.search.samplers import NAMES as SAMPLERS
+from tunesmith.search.samplers import checked_sampler
 from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ Sampler = Annotated[
     str | None, typer.Option(metavar="NAME", help=f"{', '.join(SAMPLERS)}. Default: the first.")
 ]
 Widen = Annotated[
-    bool, typer.Option("--widen", help="Also cross and extend Triton kernels' listed block sizes.")
+    bool, typer.Option("--widen", help="Cross and extend Triton kernels' block sizes.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON. Other output goes to stderr.")]
 
@@ -181,6 +182,27 @@ def revoke(
         _print_json([asdict(each) for each in done])
     else:
         print(*done, sep="\n")
+
+
+@app.command()
+def replay(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A landscape, as CSV.")],
+    evaluations: Annotated[
+        int | None, typer.Option(min=1, help="For each shape. Default: until converged.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many searches to average.")] = 10,
+    sampler: Sampler = None,
+    alone: Annotated[bool, typer.Option("--alone", help="Shapes share nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Score the search on recorded times, with no device."""
+    from tunesmith.replay.landscape import read_landscape
+    from tunesmith.replay.rehearsal import Terms
+    from tunesmith.replay.score import score
+
+    terms = Terms(evaluations, checked_sampler(sampler), alone)
+    found = score(read_landscape(file), terms, seeds)
+    _print_json(asdict(found)) if as_json else print(found)
 
 
 @app.command()

@@ -12,8 +12,8 @@ from tunesmith.workers.errors import OutOfTime, TrialError
 from tunesmith.workers.protocol import Candidate
 from tunesmith.workers.recent import Recent
 
-_CACHE_BYTES = 256 << 20  # thousands of kernels; what is forgotten is found in a node's own cache
-_ENTRY_BYTES = 16 << 10  # charged for each besides, so that small ones are bounded too
+_CACHE_BYTES = 512 << 20  # thousands of kernels; what is forgotten is found in a node's own cache
+_ENTRY_BYTES = 64 << 10  # charged for each besides, so that small ones are bounded too
 _LONGER = 2.0  # times the limit that a build ran into, for it to be worth another try
 
 

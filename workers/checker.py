@@ -15,7 +15,6 @@ from tunesmith.workers.protocol import Problem, Program, Reference, SpecialCase
 
 _SEED = 1  # timing has other values, so what it leaves in memory is never right
 _SPARE_SHARE = 1 / 64  # of the device's free memory, for a copy of outputs that have passed
-_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Checker:
@@ -33,15 +32,18 @@ class Checker:
             size = sum(output.nbytes for output in outputs)
         self.stock_fault = self._judge.stock_fault
         # Most launches of one kernel round alike, and comparing bits is far cheaper than judging.
-        self._passed: Sequence[Tensor] | None = None
+        self._passed: Sequence[Tensor] = ()
         self._remembers = size < _SPARE_SHARE * memory.free_bytes(problem.device)
 
     def objection(self, program: Program) -> str | None:
         with self._counting(), self._outputs_of(program) as outputs:
-            if self._passed and _same_bits(outputs, self._passed):
+            if 0 < len(self._passed) == len(outputs) and all(
+                map(memory.same_bits, outputs, self._passed)
+            ):
                 return None
             objection = self._judge.objection(outputs)
             if self._remembers and not objection:
+                memory.poison(self._passed)  # the next outputs may be given this memory
                 self._passed = [output.detach().clone() for output in outputs]
             return objection
 
@@ -109,13 +111,3 @@ class Checker:
 
 def _on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
-
-
-def _same_bits(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
-    return len(ours) == len(theirs) and all(
-        a.dtype == b.dtype
-        and (bits := _BITS.get(a.itemsize)) is not None
-        and not (a.is_conj() or a.is_neg())
-        and torch.equal(a.detach().view(bits), b.view(bits))
-        for a, b in zip(ours, theirs, strict=True)
-    )

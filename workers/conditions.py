@@ -41,12 +41,13 @@ def recent(device: str) -> Reading:
 
 class Watch:
     def __init__(self, device: str) -> None:
+        self._read = read if device == "cuda" else recent  # a CPU's says nothing of disturbance
         self._device = device
-        self._before = read(device)
+        self._before = self._read(device)
 
     def was_disturbed(self) -> bool:
         """Since it was last asked. Any large GPU meets its power cap under load, so that is not."""
-        before, after = self._before, read(self._device)
+        before, after = self._before, self._read(self._device)
         self._before = after
         if throttles := {*before.get("throttled", ()), *after.get("throttled", ())}:
             return throttles != {_POWER_CAP}

@@ -191,6 +191,7 @@ class Contest:
         limits, seconds = self._limits, runs * self.baseline.seconds
         # Each special case takes about as long to set up as the ordinary one did.
         checks = (len(entrants) + 2 * len(self._problem.special_cases)) * self._tenant.setup_seconds
+        checks *= limits.multiple if self._tenant.is_cramped else 1  # each copies from the host
         keys = [candidate.key for candidate, _ in entrants]
         job = self._job(method, *keys, limit=limits.run + limits.multiple * seconds + checks)
         job.loads = [(candidate, built.build.artifact) for candidate, built in entrants]

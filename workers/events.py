@@ -31,7 +31,7 @@ class Stopwatch:
 
     def span(self, call: Call, delay: float) -> tuple[float, bool]:
         """Its seconds, and whether all was queued while the GPU still idled, for `delay`."""
-        torch.cuda._sleep(int(delay * _CYCLES_PER_SECOND))  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(int(delay * _CYCLES_PER_SECOND))
         self._flush.zero_()
         self._start.record()
         call()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 _POISON_BYTE = 0xFF  # NaN in every common float type, and -1 in every signed integer
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def free_bytes(device: str) -> int:
@@ -48,6 +49,14 @@ def poison(tensors: Iterable[Tensor]) -> None:
     """Overwrite whole storages, so that no later program can pass by leaving them as they are."""
     for tensor in tensors:
         as_bytes(tensor.untyped_storage()).fill_(_POISON_BYTE)
+
+
+def same_bits(one: Tensor, other: Tensor) -> bool:
+    """NaN included. False too for the few types that cannot be viewed as integers."""
+    bits = _BITS.get(one.itemsize)
+    if one.dtype != other.dtype or bits is None or one.is_complex():
+        return False
+    return torch.equal(one.detach().view(bits), other.detach().view(bits))
 
 
 def as_bytes(storage: torch.UntypedStorage) -> Tensor:

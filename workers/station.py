@@ -64,7 +64,7 @@ def use(number: int, method: Callable[..., Any], *args: object) -> Split:
 def _is_sound() -> bool:
     """After a fault on a GPU, every later call fails too."""
     try:
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if torch.cuda.is_initialized():
             torch.cuda.synchronize()
     except RuntimeError:
         return False

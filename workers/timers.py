@@ -1,6 +1,7 @@
 """One sample of a program's time."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 
@@ -12,7 +13,8 @@ from tunesmith.workers.protocol import Timing
 Call = Callable[[], object]
 
 _SAMPLE_SECONDS = 2e-3  # long enough to hide the clock's grain and a stray interrupt
-_MOST_DEVICE_REPEATS = 8  # each pays for a flush; they bring a short kernel's noise under 2%
+_LAZY_SECONDS = 1e-3  # a first call that holds the host for less has compiled or loaded nothing
+_MOST_REPEATS = 16  # of calls that are timed one by one, as each pays for a flush or a restore
 
 
 def synchronize(device: str) -> None:
@@ -53,7 +55,6 @@ def sampler(
     *,
     restore: Call | None = None,
     is_brief: bool = False,
-    is_warm: bool = False,
 ) -> Callable[[], float]:
     """Warm `call` up, and return a function that measures its seconds per call.
 
@@ -61,18 +62,20 @@ def sampler(
     """
     if device == "cuda":
         events.stopwatch().warm_up()
-    for _ in range(1 if is_warm else 2):
+    for _ in range(2):
         if restore:
             restore()
         synchronize(device)
         started = time.perf_counter()
         call()
-    launching = time.perf_counter() - started
+        launching = time.perf_counter() - started
+        if is_brief and launching < _LAZY_SECONDS:
+            break
     synchronize(device)
     repeats = math.ceil(_SAMPLE_SECONDS / (time.perf_counter() - started))
     if (device, timing) == ("cuda", "device"):
         timer = events.Timer(events.stopwatch(), call, restore, launching)
-        return _mean_of(timer.seconds, 1 if is_brief else min(repeats, _MOST_DEVICE_REPEATS))
+        return _mean_of(timer.seconds, 1 if is_brief else min(repeats, _MOST_REPEATS))
     if restore is None:
         return lambda: _wall_seconds(call, repeats, device)
 
@@ -80,11 +83,13 @@ def sampler(
         restore()
         return time_once(call, device)
 
-    return _mean_of(restored_call, min(repeats, _MOST_DEVICE_REPEATS))
+    return _mean_of(restored_call, min(repeats, _MOST_REPEATS))
 
 
 def _mean_of(measure: Callable[[], float], repeats: int) -> Callable[[], float]:
-    return lambda: sum(measure() for _ in range(repeats)) / repeats
+    """Of the middle half: a mean is finer than the clock's grain, but follows every stall."""
+    middle = slice(repeats // 4, repeats - repeats // 4)
+    return lambda: statistics.fmean(sorted(measure() for _ in range(repeats))[middle])
 
 
 def _wall_seconds(call: Call, repeats: int, device: str) -> float:

@@ -114,5 +114,4 @@ class Track:
             self._problem.timing,
             restore=programs.restore and partial(programs.restore, self._inputs),
             is_brief=is_brief,
-            is_warm=is_brief and programs.timed is programs.checked,
         )

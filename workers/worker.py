@@ -15,7 +15,7 @@ Activity = Literal["building", "setting up", "loading", "checking", "timing", "s
 ACTIVITIES: tuple[Activity, ...] = get_args(Activity)
 
 # Compiled modules cannot be unloaded, so processes are retired. A device's runs many brief calls.
-_CALLS_PER_BUILDER, _CALLS_PER_DEVICE = 400, 1200
+_CALLS_PER_BUILDER, _CALLS_PER_DEVICE = 400, 800
 # A GPU's takes seconds to replace, so after those calls it stays until it has grown by this much.
 _GROWTH_BYTES = 2 << 30
 
@@ -79,7 +79,7 @@ class Worker:
         self.forks_warm, self._bytes = report.forks_warm, report.resident_bytes
         if self.calls < self._most_calls:
             self._bytes_when_young = self._bytes
-        replies = []
+        replies: list[Reply] = []
         for call, (status, data, seconds) in zip(calls, report.replies, strict=False):
             self.spent[call.activity] += seconds
             if isinstance(data, str):

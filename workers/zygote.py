@@ -17,7 +17,7 @@ from typing import NoReturn
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.lifetime import die_with_parent
 
-_WARY = "--wary"  # in place of the modules, once importing them has proved unsafe
+_WARY = "--wary"  # after the modules, once importing them ahead has proved unsafe
 
 
 def main() -> None:
@@ -25,16 +25,16 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     die_with_parent(signal.SIGTERM)
     descriptor, device, *modules = sys.argv[1:]
-    is_wary = modules == [_WARY]
+    is_wary = _WARY in modules
     _preload(["torch"] if is_wary else modules, device)
     if not is_wary and _has_touched_cuda():
-        os.execv(sys.executable, [*sys.orig_argv[: -len(modules)], _WARY])
+        os.execv(sys.executable, [*sys.orig_argv, _WARY])
     control = socket.socket(fileno=int(descriptor))
     control.send(b"%d" % (not is_wary))
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if (pid := os.fork()) == 0:
             control.close()
-            _serve(Connection(descriptors[0]))
+            _serve(Connection(descriptors[0]), modules[:-1] if is_wary else [], device)
         os.close(descriptors[0])
         try:
             control.send(b"%d" % pid)
@@ -62,7 +62,7 @@ def _has_touched_cuda() -> bool:
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
-def _serve(connection: Connection) -> NoReturn:
+def _serve(connection: Connection, modules: list[str], device: str) -> NoReturn:
     """Answer each pickled call with ("ok", its pickled result) or (status, reason)."""
     try:
         os.setsid()
@@ -70,6 +70,7 @@ def _serve(connection: Connection) -> NoReturn:
         die_with_parent()
         os.set_inheritable(connection.fileno(), False)
         sys.path.extend(folder for folder in connection.recv() if folder not in sys.path)
+        _preload(modules, device)
         while True:
             call = connection.recv_bytes()
             try:

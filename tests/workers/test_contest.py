@@ -3,20 +3,9 @@ import os
 import signal
 
 import psutil
-import pytest
 
-from tests.workers.toy import Doubler, Doubling
-from tunesmith.workers.contest import Limits, contest
-
-
-@pytest.fixture
-def compete(pool, run):
-    async def go(trials, limits):
-        async with contest(pool, Doubling(), limits) as seated:
-            await seated.open()
-            return await trials(seated)
-
-    return lambda trials, limits=None: run(go(trials, limits))
+from tests.workers.toy import Doubler, DoublingNaN
+from tunesmith.workers.contest import Limits
 
 
 def screen_all(*candidates):
@@ -82,3 +71,53 @@ def test_a_dead_actor_is_replaced_and_no_candidate_is_blamed(compete, pool):
         return await seated.screen(Doubler("right"))
 
     assert compete(trials).status == "ok"
+
+
+def test_an_ordinary_error_does_not_cost_the_process(compete, pool):
+    async def trials(seated):
+        before = await pool.inspect(os.getpid)
+        outcomes = await screen_all(Doubler("too much shared memory"), Doubler("right"))(seated)
+        return outcomes, before == await pool.inspect(os.getpid)
+
+    (refused, right), is_same_process = compete(trials)
+    assert (refused.reason, refused.build) == ("MemoryError: out of resource", {"registers": 32})
+    assert right.status == "ok"
+    assert is_same_process
+
+
+def test_a_time_comes_with_how_it_was_taken_and_the_pool_counts_it(compete, pool):
+    before = pool.spent()
+    (outcome,) = compete(screen_in_order("right"))
+    assert sorted(outcome.samples)[2] == outcome.seconds
+    assert outcome.spread >= 0
+    assert {"method": "wall clock", "cache": "warm", "threads": 1}.items() <= (
+        outcome.conditions.items()
+    )
+    grown = {name for name, seconds in pool.spent().items() if seconds > before[name]}
+    assert grown == {"building", "setting up", "loading", "checking", "timing"}
+
+
+def test_a_binary_is_timed_once_but_still_meets_special_values(compete):
+    async def trials(seated):
+        twins = [Doubler(key, binary="same") for key in ("right", "hides NaN")]
+        return *await screen_all(*twins)(seated), await seated.screen(twins[1], special=True)
+
+    first, second, special = compete(trials, problem=DoublingNaN())
+    assert first.samples == second.samples
+    assert sum("repeats_binary" in each.conditions for each in (first, second)) == 1
+    assert special.reason.startswith("with NaN in its inputs")
+
+
+def test_a_heat_ranks_the_right_ones_whatever_the_others_do(compete):
+    keys = [
+        "as slow as stock",
+        "illegal access",
+        "right",
+        "miscompiled",
+        "failing build",
+        "slowish",
+    ]
+    slow, crashed, fast, wrong, failed, middle = compete(lambda s: s.heat([*map(Doubler, keys)]))
+    assert [each.status for each in (crashed, wrong, failed)] == ["crashed", "wrong", "failed"]
+    assert fast.seconds < middle.seconds < slow.seconds
+    assert fast.baseline_seconds == middle.baseline_seconds == slow.baseline_seconds

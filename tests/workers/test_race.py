@@ -2,7 +2,7 @@
 
 import random
 
-from tunesmith.workers.race import Race
+from tunesmith.workers.race import LEAST_GAIN, Race
 
 
 def wins(true_ratio, tries=300):
@@ -44,3 +44,27 @@ def test_one_bad_sample_does_not_end_a_screen():
     race = Race([iter([100.0, 1, 1, 1, 1]).__next__, lambda: 2.0])
     race.screen(0, 1)
     assert race.median(0) == 1
+
+
+def noisy(seconds, luck, noise):
+    return lambda: seconds * luck.lognormvariate(0, noise)
+
+
+def test_three_percent_is_found_in_the_noise_of_an_h100():
+    luck = random.Random(0)
+
+    def verdicts(ratio):
+        races = (Race([noisy(ratio, luck, 0.03), noisy(1, luck, 0.03)]) for _ in range(200))
+        return sum(race.beats(0, [1], LEAST_GAIN["cuda"]) for race in races)
+
+    assert verdicts(1.0) < 2
+    assert verdicts(1 / 1.03) > 190
+
+
+def test_a_heat_drops_clear_losers_early_and_races_the_close_ones_on():
+    luck = random.Random(0)
+    race = Race([noisy(seconds, luck, 0.02) for seconds in (1.5, 1.02, 1.0, 2.0)])
+    assert race.heat(range(3), 0.01) == 2
+    slow, close, leader, baseline = map(len, race.samples)
+    assert slow == 10 < close == leader == baseline
+    assert race.against(2, 2) < race.against(1, 2) < race.against(0, 2)

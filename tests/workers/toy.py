@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tunesmith.workers.protocol import Build, Programs, Reference
+from tunesmith.workers.protocol import Build, Programs, Reference, SpecialCase
 
 _SIZE = 4096
 _scratch = []  # what an allocator may do: hand each program the memory of the one before
@@ -25,18 +25,28 @@ class Doubler:
     key: str
     pid_file: str = ""
     build_key: str | None = None
+    binary: str | None = None
+    build_kind: str | None = None
+    build_seconds: float = 0.0
+    log: str = ""  # a file that gets a line for each build
 
     def build(self):
+        if self.log:
+            with open(self.log, "a") as log:
+                print(self.key, file=log)
+        time.sleep(self.build_seconds)
         if self.key == "endless build":
             compiler = subprocess.Popen(["sleep", "600"])
             Path(self.pid_file).write_text(str(compiler.pid))
             compiler.wait()
         if self.key == "failing build":
             raise ValueError("no such tile")
-        return Build(b"built")
+        return Build(b"built", self.binary, {"registers": 32})
 
     def load(self, artifact):
         assert artifact == b"built"
+        if self.key == "too much shared memory":
+            raise MemoryError("out of resource")
         return Programs(self._run, self._run)
 
     def _run(self, inputs):
@@ -48,6 +58,10 @@ class Doubler:
             time.sleep(600)
         if self.key in ("stock", "as slow as stock"):
             time.sleep(0.002)
+        if self.key == "slowish":
+            time.sleep(0.001)
+        if self.key == "hides NaN":
+            x = x.nan_to_num()
         if self.key == "greedy":
             torch.ones(100 * _SIZE)
         written = slice(0, -1 if self.key == "partial" else None)
@@ -69,3 +83,11 @@ class Doubling:
 
     def reference(self, inputs, *, exact):
         return Reference([inputs[0].double() * 2])
+
+
+def _write_nan(inputs):
+    inputs[0][0] = torch.nan
+
+
+class DoublingNaN(Doubling):
+    special_cases = (SpecialCase("NaN", _write_nan, has_infinities=False),)

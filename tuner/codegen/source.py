@@ -82,6 +82,13 @@ class KernelSource:
         return KEY_PREFIX + digest(blocks, self.size_hints)
 
     @property
+    def family(self) -> str:
+        """Equal for kernels of one kind that call the same functions, whatever their sizes."""
+        calls = [node.func for node in ast.walk(self._kernel) if isinstance(node, ast.Call)]
+        blocks = [name for name in self.parameters if name.isupper()]
+        return KEY_PREFIX + digest(blocks, sorted(set(map(ast.unparse, calls))))
+
+    @property
     def fixed_rows(self) -> int | None:
         found = re.search(r"^\s+xnumel = (\d+)$", self.text, re.MULTILINE)
         return int(found[1]) if found else None

@@ -83,7 +83,7 @@ def pruned(autotuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> li
 def reset_as_stock(
     autotuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
-    """Stock applies `reset_to_zero` before the launch that follows its timing, and some rely on it."""
+    """Stock applies `reset_to_zero` once more after its timing, and some callers rely on it."""
     if len(autotuner.configs) > 1:
         named = dict(zip(autotuner.arg_names, args, strict=False))
         autotuner.pre_hook({**named, **kwargs, **config.all_kwargs()}, reset_only=True)

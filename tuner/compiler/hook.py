@@ -1,4 +1,4 @@
-"""Standing in front of Inductor and Triton's autotuner, and importing neither before the program."""
+"""Standing in front of Inductor and Triton's autotuner, without importing either."""
 
 import functools
 import sys

@@ -67,11 +67,22 @@ def largest_tile() -> int:
     return int(TRITON_MAX_TENSOR_NUMEL)
 
 
+def use_inductors_assembler() -> None:
+    """Inductor may switch to torch's own ptxas, whose version is in Triton's cache keys.
+
+    A process keeps the first version that it has seen, so all workers must switch before that.
+    """
+    from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
+
+    _set_triton_ptxas_path()
+
+
 def precompile(source: str) -> Any:
     """Fill Triton's cache for the device that the source names. This needs no GPU."""
     from torch._inductor.codecache import PyCodeCache
     from torch._inductor.runtime import triton_helpers
 
+    use_inductors_assembler()
     # Compiling uses no driver, but the generated module starts by asking for one.
     with mock.patch.object(triton_helpers, "set_driver_to_gpu"):
         kernel = getattr(PyCodeCache.load(_standalone(source)), NAME)

@@ -1,4 +1,4 @@
-"""Hearing of each Triton kernel that torch traces. It may be imported with torch, so it is light."""
+"""Hearing of each Triton kernel that torch traces. This loads with torch, so it is light."""
 
 from contextvars import ContextVar
 from types import ModuleType

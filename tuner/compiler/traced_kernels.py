@@ -5,11 +5,13 @@ and `kernel_graphs` acts on the mark when the graph reaches Inductor.
 """
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import triton
@@ -20,7 +22,7 @@ from triton.runtime import Autotuner
 
 from tunesmith.compiler import autotuners, hook, traced_values
 from tunesmith.compiler.traced_values import Deferred, Leaf, as_traced, deferred, hinted
-from tunesmith.compiler.triton_source import layers
+from tunesmith.compiler.triton_source import copy_of, is_jit, layers
 
 MARK = "tunesmith_kernel"  # in a node's meta; a number, as torch copies and pickles that
 # Set where torch caches nothing that depends on what a `triton_op` launches.
@@ -129,6 +131,21 @@ class TracedCall:
 
 
 def _with_only(config: triton.Config, kernel: Any) -> Any:
-    autotuner = Autotuner(kernel, kernel.arg_names, [config], [], None, None)
+    autotuner = Autotuner(_apart(kernel, str(config)), kernel.arg_names, [config], [], None, None)
     autotuners.leave_alone(autotuner)
     return autotuner
+
+
+def _apart(kernel: Any, config: str) -> Any:
+    """A copy with a function of its own.
+
+    Inductor takes two calls of one function for one kernel, whatever their only configurations.
+    """
+    copied = copy.copy(kernel)
+    copied.fn = _function_for(kernel.fn, config) if is_jit(kernel) else _apart(kernel.fn, config)
+    return copied
+
+
+@functools.cache
+def _function_for(function: FunctionType, config: str) -> FunctionType:
+    return copy_of(function)

@@ -14,7 +14,7 @@ import cloudpickle
 import torch
 from triton import language
 
-from tunesmith.compiler.triton_source import Source, is_everywhere, is_jit
+from tunesmith.compiler.triton_source import Source, copy_of, is_everywhere, is_jit
 from tunesmith.digest import digest
 
 _MOST_ELEMENTS = 4096  # a grid or a hook reads the values of small tensors, and the shapes of large
@@ -43,7 +43,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _small_tensor, (value.tolist(), value.dtype, value.shape)
             return _shape_only, (value.shape, value.stride(), value.dtype)
         if isinstance(value, FunctionType) and _is_librarys(value):
-            return _same, (self._copies.setdefault(value, _unimportable(value)),)
+            # cloudpickle takes by value what it cannot find under its name.
+            return _same, (self._copies.setdefault(value, copy_of(value)),)
         return super().reducer_override(value)
 
 
@@ -52,14 +53,6 @@ def _is_librarys(function: FunctionType) -> bool:
     is_common = is_everywhere(package) or package in ("tunesmith", "cloudpickle")
     is_named = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
     return is_named and not is_common and package not in sys.stdlib_module_names
-
-
-def _unimportable(function: FunctionType) -> FunctionType:
-    """cloudpickle takes by value what it cannot find under its name."""
-    code, defaults = function.__code__, function.__defaults__
-    copy = FunctionType(code, function.__globals__, None, defaults, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
 
 
 def _same(value: object) -> object:

@@ -41,6 +41,13 @@ def layers(kernel: Any) -> list[Any]:
     return [kernel] if is_jit(kernel) else [kernel, *layers(kernel.fn)]
 
 
+def copy_of(function: FunctionType) -> FunctionType:
+    code, defaults = function.__code__, function.__defaults__
+    made = FunctionType(code, function.__globals__, None, defaults, function.__closure__)
+    made.__kwdefaults__, made.__annotations__ = function.__kwdefaults__, function.__annotations__
+    return made
+
+
 class Source:
     """Of one jit function, without its decorators."""
 

@@ -4,6 +4,7 @@ There a decision meets what its own trials did not: a cache that its neighbours 
 fusions, launch overhead, and the memory that the rest holds.
 """
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
@@ -22,6 +23,7 @@ from tunesmith.workers.protocol import Outcome
 from tunesmith.workers.race import LEAST_GAIN
 
 _TIED = "the whole graph was no faster with it"
+_UNCONFIRMED = "not confirmed in time: tune again to go on"
 _HURTS = "the whole graph was faster without it"
 
 
@@ -36,6 +38,11 @@ async def confirm(subject: Subject, proposals: list[Proposal], services: Service
         except TrialError as error:
             subject.unfinished |= not error.is_final
             _drop(subject, proposals, f"the whole graph cannot be checked: {error}")
+        except asyncio.CancelledError:
+            chosen, sites = subject.plan.choices, subject.sites
+            left = [p.site_key for p in proposals if chosen.get(p.site_key) != p.variant]
+            subject.explain([key for key in left if not sites[key].note], _UNCONFIRMED)
+            raise
 
 
 class _Confirmation:

@@ -53,8 +53,9 @@ async def decomposition_layer(services: Services, subject: Subject) -> list[Use]
         options = captured.options | (FORCED if is_moved and "convolution" in site.op else {})
         alone = replace(alone, options=options, special_cases=special_cases_for(region.graph))
         key = digest(site.key, region.graph.key, options)
+        definition = {"site": site.key, **region.graph.to_json()}
         task = Task(
-            TaskRecord(key, "site", site.label, {"site": site.key, **region.graph.to_json()}),
+            TaskRecord(key, "site", site.label, definition, site.family, site.sizes),
             captured.target,
             tunable.space,
             alone,

@@ -17,16 +17,23 @@ from tunesmith.space.variant import Variant
 
 T = TypeVar("T")
 
+_CONFIRMATION_SECONDS = 0.5  # a guess for one launch: its inputs again, its repeats and a final
+
 
 async def tune_kernels(subjects: list[KernelSubject], services: Services, share: float = 1) -> None:
     """They get `share` of the budget that is left."""
-    services.clock.begin_layer(share)
-    searched = await search_all(subjects, services)
+    clock = services.clock
+    clock.confirmation_seconds = _CONFIRMATION_SECONDS * (1 + len(subjects) / services.pool.devices)
+    clock.begin_layer(share)
+    searched = {each.subject: each for each in await search_all(subjects, services)}
     services.progress.stage = "confirming"
-    by_plan = _grouped(searched, lambda each: each.subject.captured.place[:2])
-    await together(_confirm(group, services) for group in by_plan)
-    for group in _grouped(subjects, lambda subject: subject.captured.place[:2]):
+
+    async def conclude(group: list[KernelSubject]) -> None:
+        await _confirm([searched[subject] for subject in group if subject in searched], services)
         _publish(group, services)
+
+    await together(map(conclude, _grouped(subjects, lambda subject: subject.captured.place[:2])))
+    clock.confirmation_seconds = 0.0
 
 
 async def _confirm(searched: list[Searched], services: Services) -> None:

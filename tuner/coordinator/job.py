@@ -4,8 +4,11 @@ import asyncio
 import os
 import signal
 import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from threadpoolctl import threadpool_limits
 
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.clock import Clock
@@ -16,6 +19,7 @@ from tunesmith.coordinator.tuning import tune_subjects
 from tunesmith.report.assemble import graph_reports
 from tunesmith.report.progress import Progress
 from tunesmith.report.result import Ending, Result
+from tunesmith.report.spent import PoolUse
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.target import INTERPRETED
@@ -32,20 +36,21 @@ _KERNELS_SHARE = 0.4  # of the budget, where there are graphs too
 
 def run_job(workload: Workload, settings: Settings, folder: Path) -> Result:
     """Tune what has no finished plan. It needs the main thread, and a process without Ray."""
-    started = time.monotonic()
+    started, clock, progress = time.monotonic(), Clock(settings.budget), Progress()
     database = Database(settings.database, writable=True)
-    progress = Progress()
     ending: Ending = "nothing to do"
+    spent = None
     subjects, kernels = untuned_subjects(workload, database), _untuned_kernels(workload, database)
     if subjects or kernels:
         journal = Journal(database, workload.name)
         ending = "failed"
         try:
-            ending = _run(subjects, kernels, journal, progress, settings, folder)
+            ending = _Job(subjects, kernels, journal, clock, progress, settings).run(folder)
         finally:
-            journal.end(ending, time.monotonic() - started)
+            spent = progress.spent()
+            journal.end(ending, time.monotonic() - started, asdict(spent))
     graphs = graph_reports(database, workload)
-    return Result(workload.name, graphs, ending, progress.trials, time.monotonic() - started)
+    return Result(workload.name, graphs, ending, progress.trials, time.monotonic() - started, spent)
 
 
 def _untuned_kernels(workload: Workload, database: Database) -> "list[KernelSubject]":
@@ -58,64 +63,76 @@ def _untuned_kernels(workload: Workload, database: Database) -> "list[KernelSubj
     return untuned_kernels(workload, database)
 
 
-def _run(
-    subjects: list[Subject],
-    kernels: "list[KernelSubject]",
-    journal: Journal,
-    progress: Progress,
-    settings: Settings,
-    folder: Path,
-) -> Ending:
-    clock = Clock(settings.budget)
-    try:
-        with progress.shown(clock), cluster(settings.ray, folder):
-            asyncio.run(_tune(subjects, kernels, journal, clock, progress))
-    except (asyncio.CancelledError, KeyboardInterrupt):
-        return "interrupted"
-    except ExceptionGroup as group:
-        raise _first(group) from None
-    if clock.interrupted:
-        return "interrupted"
-    left = [each.unfinished for each in subjects] + [each.unfinished for each in kernels]
-    return "unfinished" if any(left) else "finished"
+@dataclass(frozen=True)
+class _Job:
+    subjects: list[Subject]
+    kernels: "list[KernelSubject]"
+    journal: Journal
+    clock: Clock
+    progress: Progress
+    settings: Settings
 
+    def run(self, folder: Path) -> Ending:
+        try:
+            # The search's matrices are small, and idle threads would spin on the builders' cores.
+            one_thread = threadpool_limits(1, "blas")
+            with one_thread, self.progress.shown(self.clock), cluster(self.settings.ray, folder):
+                is_in_time = asyncio.run(self._tune())
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            return "interrupted"
+        except ExceptionGroup as group:
+            raise _first(group) from None
+        if self.clock.interrupted:
+            return "interrupted"
+        left = [each.unfinished for each in self.subjects] + [k.unfinished for k in self.kernels]
+        return "unfinished" if any(left) or not is_in_time else "finished"
 
-async def _tune(
-    subjects: list[Subject],
-    kernels: "list[KernelSubject]",
-    journal: Journal,
-    clock: Clock,
-    progress: Progress,
-) -> None:
-    loop, main = asyncio.get_running_loop(), asyncio.current_task()
-    assert main
+    async def _tune(self) -> bool:
+        """False if the budget's cutoff ended it."""
+        loop, main = asyncio.get_running_loop(), asyncio.current_task()
+        assert main
 
-    def interrupt() -> None:
-        if clock.interrupted or not progress.trials:
-            main.cancel()
-        else:
-            clock.interrupted = True
-            progress.say("Confirming what was found. Ctrl-C again stops at once.")
+        def interrupt() -> None:
+            if self.clock.interrupted or not self.progress.trials:
+                main.cancel()
+            else:
+                self.clock.interrupted = True
+                self.progress.say("Confirming what was found. Ctrl-C again stops at once.")
 
-    loop.add_signal_handler(signal.SIGINT, interrupt)
-    loop.add_signal_handler(signal.SIGTERM, main.cancel)
-    # The GPU first: a program that uses one spends little on its CPU graphs.
-    for device in ("cuda", "cpu"):
-        here = [subject for subject in subjects if subject.captured.target.device == device]
-        launches = [each for each in kernels if each.site.target.device == device]
-        if not (here or launches):
-            continue
-        preload = (PRELOAD if here else []) + (_KERNEL_PRELOAD if launches else [])
+        loop.add_signal_handler(signal.SIGINT, interrupt)
+        loop.add_signal_handler(signal.SIGTERM, main.cancel)
+        try:
+            async with asyncio.timeout_at(self.clock.cutoff):
+                # The GPU first: a program that uses one spends little on its CPU graphs.
+                for device in ("cuda", "cpu"):
+                    await self._tune_on(device)
+        except TimeoutError:
+            return False
+        finally:
+            self.progress.stage = "stopping workers"
+        return True
+
+    async def _tune_on(self, device: str) -> None:
+        graphs = [each for each in self.subjects if each.captured.target.device == device]
+        kernels = [each for each in self.kernels if each.site.target.device == device]
+        if not (graphs or kernels):
+            return
+        preload = (PRELOAD if graphs else []) + (_KERNEL_PRELOAD if kernels else [])
+        started, progress = time.monotonic(), self.progress
         with Pool(device, preload) as pool:
-            services = Services.of(pool, journal, clock, progress)
-            if launches:
-                from tunesmith.coordinator.handwritten import tune_kernels
+            services = Services.of(pool, self.journal, self.clock, progress, self.settings.sampler)
+            try:
+                if kernels:
+                    from tunesmith.coordinator.handwritten import tune_kernels
 
-                await tune_kernels(launches, services, _KERNELS_SHARE if here else 1)
-            if here:
-                if device == "cuda":
-                    await pool.spare_gpu_memory()
-                await tune_subjects(here, services)
+                    await tune_kernels(kernels, services, _KERNELS_SHARE if graphs else 1)
+                if graphs:
+                    if device == "cuda":
+                        await pool.spare_gpu_memory()
+                    await tune_subjects(graphs, services)
+            finally:
+                up = time.monotonic() - started
+                progress.add_pool(PoolUse(device, pool.builders, pool.devices, up, pool.spent()))
 
 
 def _first(error: BaseException) -> BaseException:

@@ -1,4 +1,4 @@
-"""One captured launch of a handwritten kernel while it is tuned, and the task that stands for it."""
+"""One captured launch of a handwritten kernel while it is tuned, and its task."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +20,8 @@ from tunesmith.storage.database import Database
 from tunesmith.storage.records import TaskRecord
 from tunesmith.workers.errors import TrialError
 
+# Other warps and stages seldom gain much, and each costs a compile that stock would not make.
+_NEAR_LIST_TOLERANCE = 3.0
 # For a task's first weight only.
 _LAUNCH_SECONDS, _BYTES_PER_SECOND = 5e-6, 1e12
 
@@ -117,6 +119,7 @@ class KernelSubject:
             candidate,
             binaries=recipe.specialisation,
             required=required,
+            tolerance=1 if self.widen or site.is_declared else _NEAR_LIST_TOLERANCE,
         )
 
 

@@ -42,19 +42,6 @@ async def search_all(subjects: list[KernelSubject], services: Services) -> list[
         for vote, task in tasks.items():
             decision = decisions[task.identity]
             trials = _trials(decision, services) if decision else {}
-            if decision and decision.searched and decision.stock_seconds:  # TEMPORARY
-                from tunesmith.coordinator.task import trial_record
-                from tunesmith.workers.contest import contest
-
-                if missing := [v for v in task.required if v not in trials]:
-                    async with contest(services.pool, task.problem) as seated:
-                        await seated.open()
-                        for v in missing:
-                            outcome = await seated.screen(task.candidate(v), patient=True)
-                            services.record(
-                                decision.task_id, trial_record("screen", v.to_json(), outcome)
-                            )
-                    trials = _trials(decision, services)  # END
             if vote.count(decision, trials) and decision:
                 searched.append(Searched(vote.subject, task, vote.baseline, decision, trials))
     return searched
@@ -118,7 +105,8 @@ class _Vote:
             self._close(note, is_final=first.status == "wrong")
 
     def _has_majority(self, trials: Mapping[Variant, TrialRecord]) -> bool:
-        voters = self.subject.voters
+        # One that was revoked keeps the vote that it gave.
+        voters = [*self.subject.voters, *(v for v in self.subject.choices.voters if v in trials)]
         tried = {voter: trials[voter] for voter in voters if voter in trials}
         self._abstaining |= {voter for voter, trial in tried.items() if _abstains(trial)}
         agreeing = {voter for voter, trial in tried.items() if trial.status == "ok"}

@@ -42,5 +42,7 @@ def launch_task(kernel: HarvestedKernel) -> Task | None:
     # A split scan's workspace is cleared between launches, by code outside the kernel.
     if call.source.is_split_scan or not space:
         return None
-    record = TaskRecord(call.source.key, "kernel", kernel.name, {"source": call.source.text})
+    source, definition = call.source, {"source": call.source.text}
+    sizes = source.size_hints
+    record = TaskRecord(source.key, "kernel", kernel.name, definition, source.family, sizes)
     return Task(record, call.target, space, kernel.problem, partial(KernelCandidate, call))

@@ -1,14 +1,20 @@
 """What every stage of a job works with."""
 
+import asyncio
 import math
 import time
 from dataclasses import dataclass, replace
 
 from tunesmith.coordinator.clock import Clock
+from tunesmith.coordinator.dispatcher import Dispatcher
+from tunesmith.coordinator.families import Families
 from tunesmith.report.progress import Progress
+from tunesmith.search.samplers import OURS
 from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import TrialRecord
 from tunesmith.workers.pool import Pool
+
+_COMMIT_SECONDS = 0.1  # the most work that a kill can lose; a commit takes longer than a screen
 
 
 @dataclass(frozen=True)
@@ -17,7 +23,17 @@ class Services:
     journal: Journal
     clock: Clock
     progress: Progress
+    dispatcher: Dispatcher
+    families: Families
+    sampler: str
     search_end: float = math.inf  # of one task's turn
+
+    @classmethod
+    def of(
+        cls, pool: Pool, journal: Journal, clock: Clock, progress: Progress, sampler: str = OURS
+    ) -> "Services":
+        families = Families(journal.database)
+        return cls(pool, journal, clock, progress, Dispatcher(pool.builders), families, sampler)
 
     @property
     def may_search(self) -> bool:
@@ -32,3 +48,9 @@ class Services:
     def record(self, task_id: int, trial: TrialRecord) -> int:
         self.progress.trials += 1
         return self.journal.add_trial(task_id, trial)
+
+    def record_soon(self, task_id: int, trial: TrialRecord) -> None:
+        """With others that end about now."""
+        self.progress.trials += 1
+        if self.journal.queue_trial(task_id, trial) == 1:
+            asyncio.get_running_loop().call_later(_COMMIT_SECONDS, self.journal.try_to_commit)

@@ -1,6 +1,7 @@
 """The structure layer: a task for each group of kernels, each structure with its own launches."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 from tunesmith.codegen.groups import Group, find_groups
@@ -10,6 +11,7 @@ from tunesmith.compiler.options import generates_triton
 from tunesmith.coordinator.decide import decide, was_cut_short
 from tunesmith.coordinator.launches import launch_task
 from tunesmith.coordinator.services import Services
+from tunesmith.coordinator.stake import Stake
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import Task, Use
 from tunesmith.digest import digest
@@ -24,6 +26,7 @@ from tunesmith.workers.race import LEAST_GAIN
 
 _LEAST_SHARE = 0.05  # of a structure's time; a smaller kernel keeps stock's launch for now
 _TURN_SHARE = 0.2  # of what is left of a group's turn, for one kernel's launches
+_TOLERANCE = 4.0  # most structures lose, and each has its own kernels
 
 
 async def structure_layer(services: Services, subject: Subject) -> list[Use]:
@@ -66,7 +69,9 @@ class _Launching:
         self._one_at_a_time = asyncio.Lock()  # each holds a kernel's inputs on the device
         self._by_kernels: dict[frozenset[str], Completed] = {}
 
-    async def complete(self, structure: Variant, seated: Contest, services: Services) -> Completed:
+    async def complete(
+        self, structure: Variant, seated: Contest, services: Services, stake: Stake
+    ) -> Completed:
         marked = Marked.of(_candidate(self._problem, structure))
         kernels: list[HarvestedKernel] = await seated.examine(marked, harvest)
         sources = frozenset(kernel.problem.call.source.key for kernel in kernels)
@@ -75,20 +80,26 @@ class _Launching:
             # What was cut short is taken up again when its own structure is next asked for.
             is_own = known and (known.variant or structure).outer == structure
             if known is None or (known.is_provisional and is_own):
-                known = await _with_launches(structure, kernels, seated, services)
+                known = await _with_launches(structure, kernels, seated, services, stake)
             self._by_kernels[sources] = known
         return known
 
 
 async def _with_launches(
-    structure: Variant, kernels: list[HarvestedKernel], seated: Contest, services: Services
+    structure: Variant,
+    kernels: list[HarvestedKernel],
+    seated: Contest,
+    services: Services,
+    stake: Stake,
 ) -> Completed:
     """Launches go by shape. Of kernels that share one, the costliest decides."""
-    least = _LEAST_SHARE * sum(kernel.seconds for kernel in kernels)
+    total = sum(kernel.seconds for kernel in kernels)
     is_provisional = False
     for kernel in sorted(kernels, key=lambda kernel: kernel.seconds):
-        if kernel.seconds >= least and (task := launch_task(kernel)):
-            decision = await decide(task, services, share=_TURN_SHARE, beside=seated)
+        if kernel.seconds >= _LEAST_SHARE * total and (task := launch_task(kernel)):
+            task = replace(task, tolerance=_TOLERANCE)
+            turn, part = services.for_turn(_TURN_SHARE), stake.part(kernel.seconds / total)
+            decision = await decide(task, turn, part, beside=seated)
             if decision is None and not services.clock.search_seconds_left:
                 return Completed(None, is_provisional=True)
             is_provisional |= was_cut_short(decision)

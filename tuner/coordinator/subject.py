@@ -22,6 +22,7 @@ from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import PlanRecord, SiteRecord
 
 _LEAST_SHARE = 0.003  # of a graph's time: even at no cost, it would not show above the noise
+_FULL_SHARE, _MOST_TOLERANCE = 0.1, 8.0
 _SEARCH_VERSION = 2  # raise it when the inner layers gain choices, so that graphs are reopened
 
 
@@ -40,7 +41,7 @@ class Subject:
         self.may_widen = bool(stored and not stored.searched)  # its walk may have been cut short
         self.set_graph(graph)
         self.problem: GraphProblem | None = None  # the whole graph, once it has been surveyed
-        self.unfinished = False
+        self.unfinished = self._is_concluded = False
         self._searched = digest([(t.site.key, t.space.key) for t in self.tunable], _SEARCH_VERSION)
         self.plan = Plan()
         self.pins: dict[str, Variant] = {}  # stock's own choices, once the last layer has them
@@ -52,6 +53,9 @@ class Subject:
         self.graph = graph
         self.tunable = tunable_sites(graph, self.rules, self.captured.options)
         self.sites = {site.site_key: site for site in _opaque_sites(graph)}
+
+    def reopen(self) -> None:
+        self.unfinished = self._is_concluded = False
 
     @property
     def is_tuned(self) -> bool:
@@ -74,7 +78,14 @@ class Subject:
             seconds[use.task.record.key] += use.seconds
             label = use.task.record.label
             self.sites[use.site_key] = SiteRecord(use.site_key, label, use.occurrences, note=MINOR)
-        return [use for use in uses if seconds[use.task.record.key] >= least_share * total_seconds]
+        worthy = []
+        for use in uses:
+            if (share := seconds[use.task.record.key] / (total_seconds or 1)) >= least_share:
+                # The smaller its part, the more a trial must promise.
+                tolerance = min(max(_FULL_SHARE / share, 1.0), _MOST_TOLERANCE)
+                worthy.append(replace(use, task=replace(use.task, tolerance=tolerance)))
+        self.explain((use.site_key for use in worthy), "not reached: tune again to go on")
+        return worthy
 
     def explain(self, site_keys: Iterable[str], note: str | None) -> None:
         for key in site_keys:
@@ -88,6 +99,13 @@ class Subject:
         choices = self.span.stored_with(self.plan.to_json()) if self.span else self.plan.to_json()
         record = replace(self.record, choices=choices, searched=searched)
         journal.publish(self.captured.target, record, list(self.sites.values()))
+        self._is_concluded = last
+
+    def publish_unfinished(self, journal: Journal) -> None:
+        """Where work ends in the middle of a layer. One that was never surveyed has no news."""
+        self.unfinished |= not self._is_concluded
+        if self.problem and not self._is_concluded:
+            self.publish(journal, last=False)
 
 
 def untuned_subjects(workload: Workload, database: Database) -> list[Subject]:

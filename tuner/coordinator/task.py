@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tunesmith.coordinator.services import Services
 from tunesmith.search.completing import Completed
 from tunesmith.space.space import Space
 from tunesmith.space.variant import STOCK, Variant
@@ -11,6 +11,10 @@ from tunesmith.storage.records import Stage, TaskRecord, TrialRecord
 from tunesmith.target import Target
 from tunesmith.workers.contest import Contest
 from tunesmith.workers.protocol import Candidate, Outcome, Problem
+
+if TYPE_CHECKING:
+    from tunesmith.coordinator.services import Services
+    from tunesmith.coordinator.stake import Stake
 
 _MEMORY_ALLOWANCE = 0.02
 
@@ -26,10 +30,11 @@ class Task:
     distrusted: frozenset[str] = frozenset()
     stock: Variant = STOCK  # a space of structures holds stock's among its points
     # Gives a point the inner choices that it is to be compared with.
-    complete: Callable[[Variant, Contest, Services], Awaitable[Completed]] | None = None
+    complete: Callable[[Variant, Contest, "Services", "Stake"], Awaitable[Completed]] | None = None
     # Equal for tasks that can run each other's binaries. Each is then timed on all of them.
     binaries: str | None = None
     required: tuple[Variant, ...] = ()  # tried first, and all of them, whatever the search expects
+    tolerance: float = 1.0  # times the usual gain that a further trial must promise
 
     def holds(self, variant: Variant) -> bool:
         return (variant.outer if self.complete else variant) in self.space

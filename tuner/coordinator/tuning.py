@@ -1,28 +1,43 @@
 """The way through, for each layer: make tasks, decide them, confirm each graph, publish."""
 
+import asyncio
+from collections import defaultdict
 from dataclasses import replace
 
 from tunesmith.coordinator.confirm import confirm
-from tunesmith.coordinator.decide import fallback_for
+from tunesmith.coordinator.foresight import foreseeing_confirmation
+from tunesmith.coordinator.history import fallback_for
 from tunesmith.coordinator.layers import LAUNCH, Layer, layers_of
 from tunesmith.coordinator.proposals import Proposal
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import Use
-from tunesmith.coordinator.turns import Decisions, decide_all, together
+from tunesmith.coordinator.turns import Decisions, Identity, decide_all, together
 from tunesmith.coordinator.widen import widen
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage.records import DecisionRecord, TrialRecord
 from tunesmith.workers.errors import TrialError
 
+_LAYER_IN_CONFIRMATIONS = 1.5  # the least that an inner layer takes: a survey, and one of those
+
 
 async def tune_subjects(subjects: list[Subject], services: Services) -> None:
-    await _through_layers(subjects, services)
-    # Inner layers may have needed little of the time that was kept for them.
-    if services.clock.has_time_for_more and (open_ := [s for s in subjects if s.unfinished]):
+    """If it is cancelled, what has been confirmed is published."""
+    open_, clock = subjects, services.clock
+    try:
+        while open_:
+            trials = services.progress.trials
+            await _through_layers(open_, services)
+            # Inner layers may have needed little of the time that was kept for them.
+            if not (clock.has_time_for_more and services.progress.trials > trials):
+                break
+            open_ = [subject for subject in open_ if subject.unfinished]
+            for subject in open_:
+                subject.reopen()
+    except asyncio.CancelledError:
         for subject in open_:
-            subject.unfinished = False
-        await _through_layers(open_, services)
+            subject.publish_unfinished(services.journal)
+        raise
 
 
 async def _through_layers(subjects: list[Subject], services: Services) -> None:
@@ -31,11 +46,14 @@ async def _through_layers(subjects: list[Subject], services: Services) -> None:
     for level, layer in enumerate(waiting):
         active = [subject for subject in subjects if layer in layers[subject]]
         services.progress.stage = "surveying"
-        found = await together(_uses(subject, layer, services) for subject in active)
+        # The last layer comes before those in between, as it has the pins.
+        needed = _LAYER_IN_CONFIRMATIONS * services.clock.confirmation_seconds
+        needed *= len(waiting) - level if 0 < level < len(waiting) - 1 else 0
+        found = await together(_uses(subject, layer, services, needed) for subject in active)
         uses = dict(zip(active, found, strict=True))
         services.clock.begin_layer(layer.weight / sum(each.weight for each in waiting[level:]))
-        weighted = [(use.task, s.captured.calls * use.seconds) for s in uses for use in uses[s]]
-        decisions = await decide_all(weighted, services)
+        with foreseeing_confirmation(active if level == 0 else [], services):
+            decisions = await _decide(uses, services)
         services.progress.stage = "confirming"
         await together(
             _conclude(subject, uses[subject], decisions, services, layer == layers[subject][-1])
@@ -43,11 +61,11 @@ async def _through_layers(subjects: list[Subject], services: Services) -> None:
         )
 
 
-async def _uses(subject: Subject, layer: Layer, services: Services) -> list[Use]:
+async def _uses(subject: Subject, layer: Layer, services: Services, needed: float) -> list[Use]:
     clock = services.clock
     try:
-        # With no time left to search, a plan still gets its pins.
-        if clock.seconds_left or (layer == LAUNCH and not clock.interrupted):
+        # With no time left to search, a plan still gets its pins if the cutoff allows.
+        if clock.seconds_left > needed or (layer == LAUNCH and not clock.interrupted):
             return await layer.find_uses(services, subject)
     except TrialError as error:
         subject.remark(f"a worker cannot run it: {error}")
@@ -55,14 +73,28 @@ async def _uses(subject: Subject, layer: Layer, services: Services) -> list[Use]
     return []
 
 
+async def _decide(uses: dict[Subject, list[Use]], services: Services) -> Decisions:
+    weighted = []
+    runs: dict[Identity, float] = defaultdict(float)
+    for subject, found in uses.items():
+        for use in found:
+            weighted.append((use.task, subject.captured.calls * use.seconds))
+            runs[use.task.identity] += subject.captured.calls * use.occurrences
+    return await decide_all(weighted, services, runs)
+
+
 async def _conclude(
     subject: Subject, uses: list[Use], decisions: Decisions, services: Services, last: bool
 ) -> None:
     before = subject.plan
     proposed = [_propose(subject, use, decisions[use.task.identity], services) for use in uses]
-    await confirm(subject, [proposal for proposal in proposed if proposal], services)
-    if subject.span and subject.plan.changes and (subject.plan != before or subject.may_widen):
-        await widen(subject, services, afresh=subject.plan != before)
+    try:
+        await confirm(subject, [proposal for proposal in proposed if proposal], services)
+    finally:
+        if subject.span and subject.plan.changes and subject.plan != before:
+            subject.span, subject.may_widen = replace(subject.span, won=subject.span.start), True
+    if subject.span and subject.plan.changes and subject.may_widen:
+        await widen(subject, services)
     subject.publish(services.journal, last=last)
 
 
@@ -72,7 +104,6 @@ def _propose(
     """Note the decision at its site, and return it if it would change the plan."""
     subject.unfinished |= decision is None or decision.searched is None
     if decision is None:
-        subject.explain([use.site_key], "not reached: tune again to go on")
         return None
     site = subject.sites[use.site_key]
     subject.sites[use.site_key] = replace(site, decision_id=decision.id, note=None)

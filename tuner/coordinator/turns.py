@@ -1,59 +1,98 @@
-"""Deciding many tasks at once."""
+"""Deciding many tasks: seats on the devices go to those with the most time left to gain."""
 
 import asyncio
+import heapq
+import itertools
+import math
 from collections import defaultdict
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
 from tunesmith.coordinator.decide import decide, was_cut_short
 from tunesmith.coordinator.services import Services
+from tunesmith.coordinator.stake import Stake
 from tunesmith.coordinator.task import Task
 from tunesmith.report.units import gain
+from tunesmith.search.branch import FIRST_GAIN
 from tunesmith.storage.records import DecisionRecord
+from tunesmith.workers.contest import contest
 
 T = TypeVar("T")
-Decisions = dict[tuple[str, str], DecisionRecord | None]  # by task identity
+Identity = tuple[str, str]
+Decisions = dict[Identity, DecisionRecord | None]
 
-_LEAST_WEIGHT = 1e-9  # seconds; a graph may have been compiled and never called
-
-
-async def decide_all(weighted: Iterable[tuple[Task, float]], services: Services) -> Decisions:
-    """Equal tasks merge, and those that the program spends most time in go first."""
-    tasks: dict[tuple[str, str], Task] = {}
-    seconds: dict[tuple[str, str], float] = defaultdict(float)
-    for task, weight in weighted:
-        tasks.setdefault(task.identity, task)
-        seconds[task.identity] += weight
-    waiting = sorted(tasks, key=seconds.__getitem__, reverse=True)
-    services.progress.begin_search(len(waiting))
-    decisions: Decisions = {}
-    # Each gets a turn by its weight, so that none starves. Those cut short share what is left.
-    for is_last in (False, True):
-        shares = _shares([seconds[key] for key in waiting], services.pool.seats)
-        turns = zip(waiting, shares, strict=True)
-        made = await together(_turn(tasks[key], share, services, is_last) for key, share in turns)
-        decisions |= {
-            key: new or decisions.get(key) for key, new in zip(waiting, made, strict=True)
-        }
-        waiting = [key for key in waiting if was_cut_short(decisions[key])]
-    return decisions
+_LEAST_SECONDS = 1e-9  # a graph may have been compiled and never called
+_MOST_PEERS = 24  # on one seat; each holds its inputs
 
 
-def _shares(weights: list[float], at_once: int) -> list[float]:
-    """Of the time that is left as each task starts."""
-    weights = [weight + _LEAST_WEIGHT for weight in weights]
-    return [min(1.0, at_once * weight / sum(weights[at:])) for at, weight in enumerate(weights)]
+async def decide_all(
+    weighted: Iterable[tuple[Task, float]],
+    services: Services,
+    runs: Mapping[Identity, float] | None = None,
+) -> Decisions:
+    """Each task comes with the seconds that the program spends in it. Equal tasks merge."""
+    tasks: dict[Identity, Task] = {}
+    stakes: dict[Identity, Stake] = {}
+    for task, seconds in weighted:
+        tasks.setdefault(key := task.identity, task)
+        stakes.setdefault(key, Stake(_LEAST_SECONDS, (runs or {}).get(key))).seconds += seconds
+    services.progress.begin_search(len(tasks))
+    queue = _Queue(tasks, stakes, services)
+    try:
+        await together(queue.serve() for _ in range(services.pool.seats))
+    finally:
+        services.pool.build_deadline = math.inf
+    return queue.decisions
 
 
-async def _turn(
-    task: Task, share: float, services: Services, is_last: bool
-) -> DecisionRecord | None:
-    decision = await decide(task, services, share=share)
-    if is_last or not was_cut_short(decision):
-        services.progress.end_task(
-            gain(decision.stock_seconds, decision.seconds) if decision else None
-        )
-    return decision
+class _Queue:
+    """Tasks that can run each other's binaries wait, and are seated, together."""
+
+    def __init__(
+        self, tasks: dict[Identity, Task], stakes: dict[Identity, Stake], services: Services
+    ) -> None:
+        self.decisions: Decisions = dict.fromkeys(tasks)
+        self._tasks, self._stakes, self._services = tasks, stakes, services
+        self._waiting: list[tuple[float, int, list[Identity]]] = []
+        self._arrivals = itertools.count()
+        peers: dict[object, list[Identity]] = defaultdict(list)
+        for key, task in tasks.items():
+            peers[(task.target.key, task.binaries) if task.binaries else key].append(key)
+            if math.isfinite(services.clock.budget):  # with no end, every task gets its turn
+                stakes[key].best_waiting = self._best_waiting
+        for keys in peers.values():
+            for first in range(0, len(keys), _MOST_PEERS):
+                self._wait(keys[first : first + _MOST_PEERS])
+
+    async def serve(self) -> None:
+        services = self._services
+        while self._waiting:
+            *_, keys = heapq.heappop(self._waiting)
+            tasks, before = [self._tasks[key] for key in keys], services.progress.trials
+            async with contest(services.pool, tasks[0].problem) as seat:
+                made = await together(
+                    decide(task, services, self._stakes[key], beside=seat)
+                    for key, task in zip(keys, tasks, strict=True)
+                )
+            has_time = services.clock.search_seconds_left and services.progress.trials > before
+            again = []
+            for key, new in zip(keys, made, strict=True):
+                decision = self.decisions[key] = new or self.decisions[key]
+                if has_time and was_cut_short(decision):
+                    again.append(key)
+                else:
+                    found = gain(decision.stock_seconds, decision.seconds) if decision else None
+                    services.progress.end_task(found)
+            if again:
+                self._wait(again)
+
+    def _wait(self, keys: list[Identity]) -> None:
+        stakes = [self._stakes[key] for key in keys]
+        bid = max(FIRST_GAIN * each.seconds if each.bid is None else each.bid for each in stakes)
+        heapq.heappush(self._waiting, (-bid, next(self._arrivals), keys))
+
+    def _best_waiting(self) -> float:
+        return -self._waiting[0][0] if self._waiting else 0.0
 
 
 async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

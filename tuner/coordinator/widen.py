@@ -15,31 +15,30 @@ from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Outcome
 
 _WIDEST_GAP = 4.0  # between two measured sizes; examples of a dense range lie closer than this
-_MOST_LATE = 4  # sizes timed after the budget is spent; a plan for one size is of little use
 
 
-async def widen(subject: Subject, services: Services, *, afresh: bool) -> None:
+async def widen(subject: Subject, services: Services) -> None:
     """Walk outwards from where the plan is known to win, until it no longer does."""
     seen, span = subject.captured.seen, subject.span
     assert seen and span
     if subject.problem is None:
         return
-    won, late = span.start if afresh else span.won, 0
+    won = span.won
     losers: list[Sizes] = []
     for sizes in sorted(seen.examples, key=won.gap_to):
         wider = won.including(sizes)
         if wider == won or won.gap_to(sizes) > _WIDEST_GAP or any(n in wider for n in losers):
             continue
-        late += not services.clock.seconds_left
-        if services.clock.interrupted or late > _MOST_LATE:
+        if services.clock.interrupted:  # a spent budget ends it only at its cutoff
             subject.unfinished = True
-            break
+            return
         verdict = await _wins_at(sizes, subject, services)
         if verdict:
             won = wider
+            subject.span = replace(span, won=won)
         elif verdict is not None:
             losers.append(sizes)
-    subject.span, subject.may_widen = replace(span, won=won), False
+    subject.may_widen = False
 
 
 async def _wins_at(sizes: Sizes, subject: Subject, services: Services) -> bool | None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunesmith.compiler import generated_code, replay, triton_cache
+from tunesmith.compiler import generated_code, kernels, replay, triton_cache
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.digest import digest
@@ -29,6 +29,7 @@ _TF32_EPSILON = 2.0**-10
 
 def warm_up(device: str) -> None:
     """For the workers that preload this module."""
+    kernels.use_inductors_assembler()
     triton_cache.warm_up(device)
 
 

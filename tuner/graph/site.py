@@ -42,6 +42,20 @@ class Site:
         return f"{self.op}/{digest(plain(self.arguments))}"
 
     @property
+    def family(self) -> str:
+        """Equal for sites that differ only in their sizes, strides and scalars."""
+        return f"{self.op}/{digest([(str(each.dtype), len(each.size)) for each in self.tensors])}"
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {
+            f"{name}{dimension}": int(size)
+            for name, value in self.arguments.items()
+            if isinstance(value, TensorSpec)
+            for dimension, size in enumerate(value.size)
+        }
+
+    @property
     def tensors(self) -> list[TensorSpec]:
         return [value for value in self.arguments.values() if isinstance(value, TensorSpec)]
 

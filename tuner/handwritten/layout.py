@@ -1,4 +1,4 @@
-"""Where a launch's tensors lie in memory, so that a worker can lay them out again between guards."""
+"""Where a launch's tensors lie in memory, so that a worker can lay them out between guards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

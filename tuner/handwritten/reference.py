@@ -14,7 +14,7 @@ from tunesmith.workers.errors import TrialError, describe
 def expected_by_view(
     recipe: Recipe, buffers: Sequence[Tensor], written: Sequence[int], *, exact: bool
 ) -> dict[int, Tensor]:
-    """What each view that it speaks of should hold. `written` are the views that a launch changes."""
+    """What each view that it speaks of should hold. A launch changes the `written` ones."""
     tensors = [_copy(tensor, exact) for tensor in recipe.tensors(buffers)]
     try:
         with torch.no_grad():

@@ -1,4 +1,4 @@
-"""Withdrawing a kernel's decisions. Its runners-up take over, and no later search returns to them."""
+"""Withdrawing a kernel's decisions. Runners-up take over, and no search returns to them."""
 
 from dataclasses import dataclass, replace
 from typing import Any

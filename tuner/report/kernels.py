@@ -1,4 +1,4 @@
-"""Reading from the database what each captured launch of a handwritten kernel would get, and why."""
+"""Reading from the database what each launch of a handwritten kernel would get, and why."""
 
 from collections import defaultdict
 from collections.abc import Sequence

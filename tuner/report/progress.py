@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from tunesmith.coordinator.clock import Clock
+from tunesmith.report.spent import PoolUse, Spent
 from tunesmith.report.units import counted, duration, times
 
 _PLAIN_SECONDS = 10.0
@@ -18,12 +20,31 @@ _PLAIN_SECONDS = 10.0
 
 class Progress:
     def __init__(self) -> None:
-        self.stage = "starting workers"
+        self._stage, self._since = "starting workers", time.monotonic()
+        self._stages: dict[str, float] = defaultdict(float)
+        self._pools: list[PoolUse] = []
         self.trials = 0
         self._tasks = self._tasks_done = 0
         self._best_gain = 1.0
         self._search_started: float | None = None
         self._console = Console(stderr=True, highlight=False, soft_wrap=True)
+
+    @property
+    def stage(self) -> str:
+        return self._stage
+
+    @stage.setter
+    def stage(self, stage: str) -> None:
+        now = time.monotonic()
+        self._stages[self._stage] += now - self._since
+        self._stage, self._since = stage, now
+
+    def add_pool(self, use: PoolUse) -> None:
+        self._pools.append(use)
+
+    def spent(self) -> Spent:
+        self.stage = self._stage
+        return Spent(dict(self._stages), list(self._pools))
 
     def begin_search(self, tasks: int) -> None:
         self.stage = "searching"

@@ -3,8 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tunesmith.search.nested import Screen
-from tunesmith.search.study import Search, fastest_first
+from tunesmith.search.search import Screen, Screened, Search, fastest_first
 from tunesmith.space.space import Space
 from tunesmith.space.variant import Variant
 
@@ -46,9 +45,9 @@ class CompletingSearch:
         stock = self.stock.outer
         return fastest_first({v: result for v, result in self._results.items() if v.outer != stock})
 
-    async def _try(self, point: Variant) -> float | None:
+    async def _try(self, point: Variant) -> Screened:
         variant = await self._completed(point)
-        return await self._result(variant) if variant else None
+        return Screened(await self._result(variant) if variant else None)
 
     async def _completed(self, point: Variant) -> Variant | None:
         variant, is_provisional = await self._complete(point)
@@ -59,5 +58,5 @@ class CompletingSearch:
         if variant == self.stock and not variant.inner:
             return 1.0  # it is the baseline
         if variant not in self._results:
-            self._results[variant] = await self._screen(variant)
+            self._results[variant] = (await self._screen(variant)).result
         return self._results[variant]

@@ -1,13 +1,15 @@
 """Searching a space, and then the spaces within its leaders: a rule's output is tunable too."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-from tunesmith.search.study import Search, fastest_first
+from tunesmith.search.branch import Manner
+from tunesmith.search.explorer import Member
+from tunesmith.search.search import Screen, Screened, Search, fastest_first
 from tunesmith.space.space import Space
 from tunesmith.space.variant import STOCK, Variant
 
-Screen = Callable[[Variant], Awaitable[float | None]]
 Place = Callable[[Variant], Variant]  # from a variant of an inner site to the whole one
 
 _LEADERS = 2  # branches whose inner sites are searched
@@ -28,24 +30,26 @@ class NestedSearch:
         history: Mapping[Variant, float | None],
         screen: Screen,
         run_study: Callable[[Search, Screen], Awaitable[None]],
+        manner: Manner,
     ) -> None:
+        self._manner = manner
         self._results = dict(history)
         self._screen = screen
         self._run_study = run_study
         self.is_finished = True
 
     async def run(self, space: Space, seeds: Sequence[Variant] = ()) -> None:
-        await self._search(space, lambda variant: variant, 1.0, [seed.outer for seed in seeds])
+        outer = [seed.outer if seed.inner else seed for seed in seeds]
+        await self._search(space, lambda variant: variant, 1.0, self._manner, outer)
 
     def ranking(self) -> list[tuple[Variant, float]]:
         return fastest_first({variant: self._cost(variant) for variant in self._results})
 
     def _cost(self, variant: Variant) -> float | None:
-        result = self._results[variant]
-        return result and result * _PRICE_OF_DEPTH ** (len(list(variant.parts())) - 1)
+        return cost_of(variant, self._results[variant])
 
     async def _search(
-        self, space: Space, place: Place, unit: float, seeds: Sequence[Variant] = ()
+        self, space: Space, place: Place, unit: float, manner: Manner, seeds: Sequence[Variant] = ()
     ) -> tuple[Variant, float] | None:
         """The best variant of this space with its cost. `unit` is the cost without any."""
 
@@ -53,11 +57,13 @@ class NestedSearch:
             cost = self._cost(place(variant))
             return cost and cost / unit
 
-        async def screen(variant: Variant) -> float | None:
-            self._results[place(variant)] = await self._screen(place(variant))
-            return relative(variant)
+        async def screen(variant: Variant) -> Screened:
+            self._results[place(variant)], build_seconds = await self._screen(place(variant))
+            return Screened(relative(variant), build_seconds)
 
-        study = Search(space, {v: relative(v) for v in space if place(v) in self._results}, seeds)
+        parts = (part.outer for whole in self._results for _, part in whole.parts())
+        history = {part: relative(part) for part in parts if place(part) in self._results}
+        study = Search(space, history, seeds, manner)
         await self._run_study(study, screen)
         self.is_finished &= study.is_finished
         found = [(variant, result * unit) for variant, result in study.ranking()]
@@ -68,11 +74,21 @@ class NestedSearch:
         near = [entry for entry in found if entry in leaders.values() and entry[1] <= reach]
         for variant, cost in [entry for entry in near if space.within(entry[0])][:_LEADERS]:
             for site, inner in space.within(variant).items():
-                best = await self._search(inner, partial(_inside, place, variant, site), cost)
+                inside, alone = (
+                    partial(_inside, place, variant, site),
+                    replace(manner, member=Member()),
+                )
+                best = await self._search(inner, inside, cost, alone)
                 if best and best[1] < cost:
                     variant, cost = variant.with_inner(site, best[0]), best[1]
             found.append((variant, cost))
         return min(found, key=lambda entry: entry[1])
+
+
+def cost_of(variant: Variant, result: float | None) -> float | None:
+    if not (result and variant.inner):
+        return result
+    return result * _PRICE_OF_DEPTH ** (len(list(variant.parts())) - 1)
 
 
 def _inside(place: Place, outer: Variant, site: str, variant: Variant) -> Variant:

@@ -1,85 +1,74 @@
-"""An Optuna sampler for small discrete spaces: one try of each method, then a walk downhill."""
+"""Our Optuna sampler."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import threading
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from optuna import Study
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.samplers import BaseSampler
-from optuna.trial import FrozenTrial
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.search_space import intersection_search_space
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
 
-from tunesmith.space.space import Branch, Space
-from tunesmith.space.variant import LAUNCH, Value, Variant
+from tunesmith.search.explorer import Explorer, Member
+from tunesmith.search.grid import Point
+from tunesmith.space.space import Branch
+from tunesmith.space.variant import Value
 
-BRANCH = "branch"
-_WORTH_WALKING = 1.5  # a branch further than this behind the leader rarely catches up
-_WORTH_COMBINING = 0.97  # of the start's time; a screen cannot show a smaller gain
-_FAILURES_PER_BRANCH = 3  # with no success among them, the rest are taken to fail too
+Distributions = dict[str, BaseDistribution]
 
-
-def parameters(branch: Branch) -> dict[str, CategoricalDistribution]:
-    """A branch's axes as Optuna parameters, which share one namespace."""
-    return {f"{branch.name}.{axis}": CategoricalDistribution(v) for axis, v in branch.axes.items()}
-
-
-def to_params(variant: Variant) -> dict[str, Any]:
-    named = {f"{variant.name}.{axis}": value for axis, value in variant.settings}
-    return {BRANCH: variant.name, **named}
+_MOST_LEVELS = 17  # of a range; the model counts in steps, and finer ones would all look unrelated
 
 
-class DescentSampler(BaseSampler):
-    """Never proposes a point that is done, failed or pending. Values are times over stock's."""
+class SurrogateSampler(BaseSampler):
+    """Samples where a Gaussian process expects most improvement, and no point twice.
 
-    def __init__(self, space: Space, seeds: Sequence[Variant] = ()) -> None:
-        self._points = [(branch, _nearest_first(branch)) for branch in space.branches]
-        self._neighbours: dict[Variant, list[Variant]] = {}
-        self._by_params = {frozenset(to_params(v).items()): v for _, vs in self._points for v in vs}
-        self._seeds = [seed for seed in seeds if seed in space]
-        self._chosen: dict[str, Any] = {}
+    Any study with one objective can use it, best where that is a time. A range is sampled at no
+    more than 17 levels; once all points are tried, it is sampled at random.
 
-    def propose(self, study: Study) -> Variant | None:
-        """What the next trial will be. None until pending trials end, or for good if none are."""
-        trials = {self._by_params[frozenset(t.params.items())]: t for t in _started(study)}
-        return next((point for point in self._promising(trials) if point not in trials), None)
+        study = optuna.create_study(sampler=SurrogateSampler(seed=0))
 
-    def _promising(self, trials: Mapping[Variant, FrozenTrial]) -> Iterator[Variant]:
-        yield from self._seeds
-        values = {point: t.value for point, t in trials.items() if t.value is not None}
-        leaders = []
-        for branch, points in self._points:
-            tried = [point for point in points if point in trials]
-            if timed := [point for point in tried if point in values]:
-                leaders.append((min(timed, key=values.__getitem__), branch, points))
-            elif all(trials[point].state.is_finished() for point in tried):
-                yield from points[:_FAILURES_PER_BRANCH]
-            # One method's time says nothing about another's, so each gets a try.
-            untried = _methods(branch) - {setting for point in tried for setting in point.settings}
-            yield from (point for point in points if not untried.isdisjoint(point.settings))
-            if branch.name == LAUNCH and not timed and points:  # it is walked whatever its time
-                yield from self._around(points[0], branch, points)
-        best = min([1.0, *values.values()])
-        for leader, branch, points in sorted(leaders, key=lambda entry: values[entry[0]]):
-            if not branch.is_ordered:
-                yield from _combinations(branch, leader, values)
-            elif values[leader] <= _WORTH_WALKING * best or branch.name == LAUNCH:
-                yield from self._around(leader, branch, points)
+    A task's search gives it an `explorer`, which knows the legal points and the task's family,
+    and tells that the results itself.
+    """
 
-    def _around(self, centre: Variant, branch: Branch, points: list[Variant]) -> list[Variant]:
-        if centre not in self._neighbours:
-            steps = {point: branch.steps(point, centre.params) for point in points}
-            near = [p for p in points if max(steps[p], default=0) == 1 and sum(steps[p]) <= 2]
-            self._neighbours[centre] = sorted(near, key=lambda point: sum(steps[point]))
-        return self._neighbours[centre]
+    def __init__(self, seed: int | None = None, *, explorer: Explorer | None = None) -> None:
+        self._seed = seed
+        self._explorer = explorer
+        self._random = None if explorer else RandomSampler(seed)
+        self._proposed: dict[int, dict[str, Any]] = {}  # by trial, which shows them only later
+        self._lock = threading.Lock()
 
-    def infer_relative_search_space(
-        self, study: Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
-        return {}
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
+        if self._explorer:
+            return {}
+        space = intersection_search_space(study.get_trials(deepcopy=False))
+        return {name: each for name, each in space.items() if not each.single()}
 
     def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+        self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
-        return {}
+        self._raise_error_if_multi_objective(study)
+        if self._explorer:
+            choice = self._explorer.choice()
+            return dict(zip(self._explorer.axes, choice.point, strict=True)) if choice else {}
+        if not search_space:
+            return {}
+        levels = {name: _levels(each) for name, each in search_space.items()}
+        with self._lock:
+            choice = self._explorer_of(study, levels).choice()
+            places = zip(levels.items(), choice.point if choice else (), strict=False)
+            params = {name: known[value] for (name, known), value in places}
+            self._proposed[trial.number] = params
+        return params
 
     def sample_independent(
         self,
@@ -88,38 +77,67 @@ class DescentSampler(BaseSampler):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
-        return self._chosen[param_name]
+        self._raise_error_if_multi_objective(study)
+        assert self._random, "a task's search asks for whole points"
+        return self._random.sample_independent(study, trial, param_name, param_distribution)
 
-    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
-        point = self.propose(study)
-        if point is None:
-            raise RuntimeError("the search has nothing left to propose")
-        self._chosen = to_params(point)
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        self._proposed.pop(trial.number, None)
 
+    def reseed_rng(self) -> None:
+        if self._random:
+            self._random.reseed_rng()
 
-def _combinations(
-    branch: Branch, leader: Variant, values: Mapping[Variant, float]
-) -> list[Variant]:
-    """A leader that has gained, with each other change that did no harm alone."""
-    unchanged = values.get(Variant.of(branch.name, branch.start, branch.version), 1.0)
-    if values[leader] > _WORTH_COMBINING * unchanged:
-        return []
-    combined = []
-    for point in sorted(values, key=values.__getitem__):
-        changes = {axis: value for axis, value in point.settings if value != branch.start.get(axis)}
-        if point in branch and len(changes) == 1 and _WORTH_COMBINING * values[point] < unchanged:
-            combined.append(Variant.of(branch.name, leader.params | changes, branch.version))
-    return combined
-
-
-def _nearest_first(branch: Branch) -> list[Variant]:
-    return sorted(branch, key=lambda point: sum(branch.steps(point, branch.start)))
-
-
-def _methods(branch: Branch) -> set[tuple[str, Value]]:
-    settings = ((axis, value) for axis, values in branch.axes.items() for value in values)
-    return {(axis, value) for axis, value in settings if isinstance(value, str | bool)}
+    def _explorer_of(self, study: Study, levels: dict[str, dict[Value, Any]]) -> Explorer:
+        branch = Branch("", {name: tuple(known) for name, known in levels.items()})
+        explorer = Explorer(branch, Member(), np.random.default_rng(self._seed))
+        trials = study.get_trials(deepcopy=False)
+        times = _as_times(trials, study.direction)
+        for trial in trials:
+            point = _nearest(self._proposed.get(trial.number, {}) | trial.params, levels)
+            if point and not explorer.is_taken(point):
+                explorer.take(point)
+                if trial.state.is_finished():
+                    explorer.observe(point, times.get(trial.number))
+        return explorer
 
 
-def _started(study: Study) -> list[FrozenTrial]:
-    return [trial for trial in study.get_trials(deepcopy=False) if trial.params]
+def _levels(distribution: BaseDistribution) -> dict[Value, Any]:
+    """An axis for it: each value, with the parameter that it stands for."""
+    if isinstance(distribution, CategoricalDistribution):
+        return {c if type(c) is int else repr(c): c for c in distribution.choices}
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    low, high, step = distribution.low, distribution.high, distribution.step
+    spaced = (np.geomspace if distribution.log else np.linspace)(low, high, _MOST_LEVELS).tolist()
+    if step:
+        spaced = [low + step * round((value - low) / step) for value in spaced]
+    values = sorted({min(max(value, low), high) for value in spaced})
+    return {value if type(value) is int else at: value for at, value in enumerate(values)}
+
+
+def _nearest(params: dict[str, Any], levels: dict[str, dict[Value, Any]]) -> Point | None:
+    def gap(value: Any, level: Any) -> float:
+        is_number = isinstance(value, int | float) and isinstance(level, int | float)
+        return float(abs(value - level) if is_number else 0 if value == level else math.inf)
+
+    if not params.keys() >= levels.keys():
+        return None
+    return tuple(
+        min(
+            (gap(params[name], level), at, value) for at, (value, level) in enumerate(known.items())
+        )[2]
+        for name, known in levels.items()
+    )
+
+
+def _as_times(trials: Sequence[FrozenTrial], direction: StudyDirection) -> dict[int, float]:
+    """Positive and to be minimised. If they are not, the usual value is put at twice the best."""
+    sign = 1 if direction == StudyDirection.MINIMIZE else -1
+    done = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    values = {t.number: sign * t.values[0] for t in done if math.isfinite(t.values[0])}
+    if not values or (least := min(values.values())) > 0:
+        return values
+    usual = float(np.median(list(values.values()))) - least or 1.0
+    return {number: 1 + (value - least) / usual for number, value in values.items()}

@@ -1,81 +1,86 @@
-"""A task's Optuna study, by ask and tell. It lives in memory and is rebuilt from stored trials."""
+"""The Optuna study of one branch, by ask and tell. It is in memory: our tables are the record."""
 
-from collections.abc import Mapping, Sequence
-
+import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from tunesmith.search.sampler import BRANCH, DescentSampler, parameters, to_params
-from tunesmith.space.space import Space
-from tunesmith.space.variant import Variant
+from tunesmith.search.explorer import Explorer
+from tunesmith.search.grid import Point, axes_of, is_legal
+from tunesmith.search.sampler import SurrogateSampler
+from tunesmith.search.samplers import OURS, optunas_sampler
+from tunesmith.space.space import Branch
 
-MOST_TRIALS = 48  # a walk that long is following noise
+_MOST_REFUSALS = 20  # in a row, after which a sampler is stuck and gets a random point
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
-class Search:
-    """A result is a variant's time over stock's, or None if it failed."""
+class BranchStudy:
+    def __init__(self, explorer: Explorer) -> None:
+        self._explorer = explorer
+        self._study = optuna.create_study(sampler=SurrogateSampler(explorer=explorer))
+        self._pending: dict[Point, optuna.Trial] = {}
 
-    def __init__(
-        self,
-        space: Space,
-        history: Mapping[Variant, float | None],
-        seeds: Sequence[Variant] = (),
-    ) -> None:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._branches = {branch.name: branch for branch in space.branches}
-        self._sampler = DescentSampler(space, seeds)
-        self._study = optuna.create_study(direction="minimize", sampler=self._sampler)
-        self._pending: dict[Variant, optuna.Trial] = {}
-        self._results = {point: result for point, result in history.items() if point in space}
-        for variant, result in self._results.items():
-            distributions: dict[str, BaseDistribution] = {
-                BRANCH: CategoricalDistribution(list(self._branches)),
-                **parameters(self._branches[variant.name]),
-            }
-            self._study.add_trial(
-                optuna.trial.create_trial(
-                    params=to_params(variant),
-                    distributions=distributions,
-                    value=result,
-                    state=_state(result),
-                )
-            )
-
-    def ask(self) -> Variant | None:
-        """None if nothing is worth trying until a pending trial is told, or at all."""
-        if not self._has_proposal():
-            return None
+    def ask(self) -> Point:
         trial = self._study.ask()
-        branch = self._branches[trial.suggest_categorical(BRANCH, list(self._branches))]
-        params = {
-            axis: trial.suggest_categorical(name, values)
-            for name, (axis, values) in zip(parameters(branch), branch.axes.items(), strict=True)
+        # All at once: to suggest them one by one would take longer than to choose them.
+        point = tuple(trial.relative_params.values())
+        self._pending[point] = trial
+        return point
+
+    def tell(self, point: Point, result: float | None) -> None:
+        if trial := self._pending.pop(point, None):
+            self._study.tell(trial, result, _state(result))
+
+
+class ForeignStudy(BranchStudy):
+    """With a sampler that knows nothing of legality, and repeats itself. Neither costs a trial."""
+
+    def __init__(self, explorer: Explorer, branch: Branch, name: str, seed: int) -> None:
+        self._explorer = explorer
+        self._study = optuna.create_study(sampler=optunas_sampler(name, seed))
+        self._pending = {}
+        self._branch = branch
+        self._results: dict[Point, float | None] = {}
+        self._places: dict[str, BaseDistribution] = {
+            axis.name: CategoricalDistribution(range(len(values)))
+            if axis.role == "method"
+            else IntDistribution(0, len(values) - 1)
+            for axis, values in zip(axes_of(branch), branch.axes.values(), strict=True)
         }
-        variant = Variant.of(branch.name, params, branch.version)  # type: ignore[arg-type]
-        self._pending[variant] = trial
-        return variant
 
-    @property
-    def is_finished(self) -> bool:
-        return not self._pending and not self._has_proposal()
+    def ask(self) -> Point:
+        for _ in range(_MOST_REFUSALS):
+            trial = self._study.ask(self._places)
+            point = tuple(values[trial.params[axis]] for axis, values in self._branch.axes.items())
+            if is_legal(self._branch, point) and not self._explorer.is_taken(point):
+                self._pending[point] = trial
+                return point
+            known = self._results.get(point)
+            self._study.tell(trial, known, _state(known))
+        return self._explorer.any_untried()
 
-    def _has_proposal(self) -> bool:
-        asked = len(self._results) + len(self._pending)
-        return asked < MOST_TRIALS and self._sampler.propose(self._study) is not None
+    def tell(self, point: Point, result: float | None) -> None:
+        self._results[point] = result
+        if point in self._pending:
+            super().tell(point, result)
+            return
+        axes = zip(self._branch.axes.items(), point, strict=True)
+        params = {axis: values.index(value) for (axis, values), value in axes}
+        self._study.add_trial(
+            optuna.trial.create_trial(
+                params=params, distributions=self._places, value=result, state=_state(result)
+            )
+        )
 
-    def tell(self, variant: Variant, result: float | None) -> None:
-        self._study.tell(self._pending.pop(variant), result, _state(result))
-        self._results[variant] = result
 
-    def ranking(self) -> list[tuple[Variant, float]]:
-        return fastest_first(self._results)
-
-
-def fastest_first(results: Mapping[Variant, float | None]) -> list[tuple[Variant, float]]:
-    """Of the variants that worked."""
-    timed = [(variant, result) for variant, result in results.items() if result is not None]
-    return sorted(timed, key=lambda entry: entry[1])
+def study_of(
+    explorer: Explorer, branch: Branch, sampler: str, luck: np.random.Generator
+) -> BranchStudy:
+    if sampler == OURS:
+        return BranchStudy(explorer)
+    return ForeignStudy(explorer, branch, sampler, int(luck.integers(1 << 31)))
 
 
 def _state(result: float | None) -> TrialState:

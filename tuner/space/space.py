@@ -16,12 +16,20 @@ class Branch:
     version: str = ""
     start: Mapping[str, Value] = field(default_factory=dict)  # default: the middle of each axis
     is_ordered: bool = True  # if not, each value is a method of its own, and none is near another
+    listed: tuple[tuple[Value, ...], ...] | None = None  # the legal points, if they are at hand
 
     def __iter__(self) -> Iterator[Variant]:
-        for values in itertools.product(*self.axes.values()):
-            params = dict(zip(self.axes, values, strict=True))
-            if self.is_legal(params):
-                yield Variant.of(self.name, params, self.version)
+        return map(self.variant_at, self.points())
+
+    def points(self) -> Iterator[tuple[Value, ...]]:
+        """The legal ones, each as a value for every axis."""
+        if self.listed is not None:
+            return iter(self.listed)
+        every = itertools.product(*self.axes.values())
+        return (point for point in every if self.is_legal(dict(zip(self.axes, point, strict=True))))
+
+    def variant_at(self, point: tuple[Value, ...]) -> Variant:
+        return Variant.of(self.name, dict(zip(self.axes, point, strict=True)), self.version)
 
     def __contains__(self, variant: Variant) -> bool:
         params = variant.params
@@ -31,6 +39,11 @@ class Branch:
             and all(_is_among(value, self.axes[axis]) for axis, value in params.items())
             and self.is_legal(params)
         )
+
+    @property
+    def origin(self) -> tuple[Value, ...]:
+        """Its start on every axis."""
+        return tuple(v[_place(v, self.start.get(axis))] for axis, v in self.axes.items())
 
     def steps(self, variant: Variant, params: Mapping[str, Value]) -> list[int]:
         """How far `variant` lies from `params`, or from the middle, along each axis."""

@@ -1,0 +1,100 @@
+"""A run's trials as landscapes, a file for each family of tasks."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from tunesmith.errors import TunesmithError
+from tunesmith.replay.landscape import COLUMNS, CONFIG, SHAPE
+from tunesmith.space.variant import STOCK, Variant
+from tunesmith.storage import queries
+from tunesmith.storage.database import Database
+from tunesmith.storage.records import TaskRecord, TrialRecord
+
+Cells = dict[str, object]
+
+_ABSENT = "none"  # an axis that this variant's rule does not have
+_NAME_LENGTH = 60
+
+
+def export_run(database: Database, run: int | None, folder: Path) -> list[Path]:
+    """The tasks that it worked on, by default the latest run's, with all their trials so far."""
+    run = queries.latest_run(database) if run is None else run
+    if run is None or not (tasks := queries.tasks_screened_in(database, run)):
+        which = "no run" if run is None else f"no run {run}"
+        raise TunesmithError(f"{database.name} has {which} with trials. `status` lists its runs.")
+    families: dict[str, dict[int, TaskRecord]] = defaultdict(dict)
+    for task_id, task in tasks.items():
+        families[task.family or task.key][task_id] = task
+    paths = []
+    for members in families.values():
+        first = min(members)
+        name = re.sub(r"\W+", "_", members[first].label.split()[0])[:_NAME_LENGTH].strip("_")
+        paths.append(folder / f"{name}-{first}.csv")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            _write(paths[-1], list(_rows(database, members)))
+        except OSError as error:
+            raise TunesmithError(f"{paths[-1]} cannot be written: {error.strerror}") from None
+    return paths
+
+
+def _rows(database: Database, members: dict[int, TaskRecord]) -> Iterator[Cells]:
+    sizes = [tuple((task.sizes or {}).items()) for task in members.values()]
+    tell_apart = all(sizes) and len(set(sizes)) == len(sizes)
+    screens = {task_id: _screens(database, task_id) for task_id in members}
+    has_rules = len({(v.name, v.version) for each in screens.values() for v in each}) > 1
+    for task_id, task in members.items():
+        shape = {**(task.sizes or {}), **({} if tell_apart else {"task": f"task {task_id}"})}
+        rows: dict[str, Cells] = {}  # of an edited rule, the latest version
+        for variant, trial in screens[task_id].items():
+            config: Cells = {"variant": variant.name} if has_rules or not variant.settings else {}
+            config |= variant.params
+            if variant.inner:
+                config["inner"] = " ".join(f"({within})" for _, within in variant.inner)
+            rows[str(config)] = {
+                **{SHAPE + name: size for name, size in shape.items()},
+                **{CONFIG + axis: value for axis, value in config.items()},
+                **_measured(trial),
+            }
+        yield from rows.values()
+
+
+def _screens(database: Database, task_id: int) -> dict[Variant, TrialRecord]:
+    """A later trial stands in for a screen if it has found a fault."""
+    found = {}
+    for trial in queries.trials_of(database, task_id):
+        if trial.stage == "screen" or trial.status != "ok":
+            found[Variant.from_json(trial.variant)] = trial
+    return found if set(found) == {STOCK} else {v: t for v, t in found.items() if v != STOCK}
+
+
+def _measured(trial: TrialRecord) -> Cells:
+    status = trial.status
+    if status in ("failed", "inconclusive"):
+        is_too_large = "shared memory" in (trial.reason or "")
+        status = "out_of_shared_memory" if is_too_large else "compile_error"
+    samples = trial.samples or ([trial.seconds] if trial.seconds else [])
+    return {
+        **{name: value for name, value in (trial.build or {}).items() if name in COLUMNS},
+        "status": status,
+        "compile_s": round(trial.build_seconds or 0, 3),
+        "samples_us": " ".join(f"{1e6 * seconds:.6g}" for seconds in samples),
+    }
+
+
+def _write(path: Path, rows: list[Cells]) -> None:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    keys = [name for kind in (SHAPE, CONFIG) for name in names if name.startswith(kind)]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, [*keys, *COLUMNS])
+        writer.writeheader()
+        for row in rows:
+            writer.writerow(dict.fromkeys(keys, _ABSENT) | {k: _inert(v) for k, v in row.items()})
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that begins as a formula does."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell

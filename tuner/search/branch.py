@@ -1,0 +1,115 @@
+"""Searching one branch: a try of each method, then its study, for as long as that may pay."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tunesmith.search.explorer import Explorer, Member
+from tunesmith.search.grid import Point, holds
+from tunesmith.search.samplers import OURS
+from tunesmith.search.study import study_of
+from tunesmith.search.surrogate import POWER
+from tunesmith.space.space import Branch
+from tunesmith.space.variant import LAUNCH, Value
+
+# Gains are shares of the task's time.
+FIRST_GAIN = 0.1  # from what is like nothing tried so far
+_LEAST_GAIN = 0.001  # expected of one trial; it leaves nine recorded landscapes in ten within 2%
+_MOST_TRIALS = 500  # a search that long is following noise
+# A branch is given up once it is further behind than this, or than the second over its trials.
+_REACH, _REACH_IN_TRIALS = 0.5, 4.0
+_WORTH_COMBINING = 0.97  # of the start's time; a screen cannot show a smaller gain
+_FAILURES, _FAILURES_OF_A_KERNEL = 3, 32  # with no success, the rest are taken to fail too
+_KERNEL_SIZED = 32  # points; a space that is one branch of more is one kernel's configurations
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a task is searched."""
+
+    member: Member = field(default_factory=Member)
+    sampler: str = OURS
+    seed: int = 0
+    tolerance: float = 1.0  # times the least gain that is worth a trial
+
+
+class Offer(NamedTuple):
+    gain: float
+    point: Point | None = None  # None where the study is to choose
+    is_built: bool = False
+
+
+class BranchSearch:
+    def __init__(self, branch: Branch, manner: Manner, *, is_only: bool) -> None:
+        self.branch = branch
+        luck = np.random.default_rng(manner.seed)
+        self.explorer = explorer = Explorer(branch, manner.member, luck)
+        self._study = study_of(explorer, branch, manner.sampler, luck)
+        self._is_ours = manner.sampler == OURS
+        self._least_gain = _LEAST_GAIN * manner.tolerance
+        # One configuration says little of a kernel, so these are searched whatever the first gives.
+        is_kernel = branch.name == LAUNCH or (is_only and explorer.size > _KERNEL_SIZED)
+        self._is_kernel = is_kernel and branch.is_ordered
+        self._results: dict[Point, float | None] = {}
+        settings = ((axis, value) for axis, values in branch.axes.items() for value in values)
+        self._untried_methods: set[tuple[str, Value]]
+        self._untried_methods = {(axis, v) for axis, v in settings if isinstance(v, str | bool)}
+
+    def offer(self, best: float) -> Offer | None:
+        """Given the task's best result so far. None until a pending one is told, or for good."""
+        explorer, model = self.explorer, self.explorer.model
+        if (point := explorer.next_built()) is not None:
+            return Offer(FIRST_GAIN, point, is_built=True)
+        if (point := self._opening()) is not None:
+            return Offer(FIRST_GAIN, point, explorer.is_built(point))
+        if not self.branch.is_ordered:
+            return next((Offer(FIRST_GAIN, point) for point in self._combinations()), None)
+        if self._is_kernel:
+            is_open = bool(model.timed) or len(model) < _FAILURES_OF_A_KERNEL
+        else:
+            is_open = model.best <= best * (1 + min(_REACH, _REACH_IN_TRIALS / (model.timed or 1)))
+        choice = explorer.choice() if is_open and len(model) < _MOST_TRIALS else None
+        if choice is None or choice.gain < self._least_gain:
+            return None
+        behind = min(1.0, best / model.best) if model.timed and not self._is_kernel else 1.0
+        is_built = self._is_ours and explorer.is_built(choice.point)
+        return Offer(choice.gain * behind**POWER, None, is_built)
+
+    def take(self, point: Point | None) -> Point:
+        point = self._study.ask() if point is None else point
+        self.explorer.take(point)
+        if self._untried_methods:
+            self._untried_methods -= set(zip(self.branch.axes, point, strict=True))
+        return point
+
+    def tell(self, point: Point, result: float | None, build_seconds: float | None = None) -> None:
+        self._results[point] = result
+        self.explorer.observe(point, result, build_seconds)
+        self._study.tell(point, result)
+
+    def _opening(self) -> Point | None:
+        explorer, model = self.explorer, self.explorer.model
+        all_failed = not model.timed and len(self._results) == len(model)
+        if all_failed and len(model) < (1 if self._is_kernel else _FAILURES):
+            return None if self._is_kernel and explorer.has_relatives else explorer.nearest_start()
+        # One method's time says nothing about another's, so each gets a try.
+        if self._untried_methods:
+            if (point := explorer.nearest_start(self._untried_methods)) is not None:
+                return point
+            self._untried_methods = set()
+        return None
+
+    def _combinations(self) -> list[Point]:
+        """A leader that has gained, with each other change that did no harm alone."""
+        timed = {point: result for point, result in self._results.items() if result}
+        ranked, origin = sorted(timed, key=timed.__getitem__), self.branch.origin
+        unchanged = timed.get(origin, 1.0)
+        if not ranked or timed[ranked[0]] > _WORTH_COMBINING * unchanged:
+            return []
+        combined: list[tuple[Value, ...]] = []
+        for point in ranked:
+            changes = {at: value for at, value in enumerate(point) if value != origin[at]}
+            if len(changes) == 1 and _WORTH_COMBINING * timed[point] < unchanged:
+                combined.append(tuple(changes.get(at, old) for at, old in enumerate(ranked[0])))
+        return [p for p in combined if holds(self.branch, p) and not self.explorer.is_taken(p)]
