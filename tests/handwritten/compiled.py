@@ -25,6 +25,8 @@ torch._inductor.config.compile_threads = 1
 logging.getLogger("torch._dynamo").setLevel(logging.ERROR)  # it cannot analyse a kernel here
 mock.patch.object(triton_helpers, "set_driver_to_gpu").start()
 mock.patch.object(CpuInterface, "raise_if_triton_unavailable", create=True).start()
+no_options = mock.Mock(return_value={})  # a CPU has no Triton back end to ask
+mock.patch.object(triton_helpers, "get_backend_options_for_target", no_options, create=True).start()
 mock.patch.object(launches, "_obstacle", lambda *_: None).start()
 mock.patch.object(launches.triton_launch.Gpu, "current", lambda: None).start()
 triton.JITFunction.run = lambda self, *args, **kwargs: interpreted(self.fn).run(*args, **kwargs)

@@ -15,6 +15,7 @@ from tunesmith.handwritten.captured import CapturedLaunch, Place, Usage
 from tunesmith.handwritten.kernel import Kernel, tensors_in
 from tunesmith.space.ranges import SizeRange
 from tunesmith.space.variant import Variant
+from tunesmith.workers.errors import describe
 
 _ALL_SIZES = 16  # of one key, each is tuned; after that, one in each half of an octave
 _MOST_CONSTANTS = 4  # sets of compile-time arguments that are tuned under one key and size
@@ -33,8 +34,12 @@ class KernelRecorder:
     def close(self) -> None:
         best_config.watch(False)
 
-    def launcher(self, autotuner: Any, stock: Callable[..., Any]) -> Callable[..., Any]:
-        return _Launcher(self, Kernel(autotuner), stock).run
+    def launcher(self, autotuner: Any, stock: Callable[..., Any]) -> Callable[..., Any] | None:
+        try:
+            return _Launcher(self, Kernel(autotuner), stock).run
+        except Exception as error:
+            _say_left_to_stock(autotuner, error)
+            return None
 
     @property
     def usage(self) -> Usage:
@@ -74,6 +79,14 @@ def _cell(sizes: Sequence[int]) -> list[int]:
     return [math.floor(2 * math.log2(max(size, 1))) for size in sizes]
 
 
+def _say_left_to_stock(autotuner: Any, error: Exception) -> None:
+    logging.getLogger("tunesmith").warning(
+        "tunesmith: The kernel %s cannot be read (%s), so it is left to Triton's autotuner.",
+        autotuner.base_fn.__name__,
+        describe(error),
+    )
+
+
 class _Launcher:
     """For one kernel. Nothing enters Triton's own caches of choices."""
 
@@ -81,24 +94,31 @@ class _Launcher:
         self._recorder, self._kernel, self._stock = recorder, kernel, stock
         self._known: dict[tuple[Any, ...], tuple[Any, Place]] = {}
         self._stock_keys: set[Any] = set()
-        self._has_warned = False
+        self._has_warned = self._is_unreadable = False
         self._unfit = UNBUILDABLE if kernel.space else UNFIT
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kernel = self._kernel
-        named = kernel.named(args, kwargs)
-        signature = _hashable(kernel.signature(named))
+        try:
+            signature = _hashable(kernel.signature(*args, **kwargs))
+        except TypeError:  # the arguments do not fit, which Triton says best
+            return self._stock(*args, **kwargs)
         if known := self._known.get(signature):
             with suppress(*self._unfit):  # it may be specialised otherwise now
                 result = self._launch(known[0], args, kwargs)
                 self._recorder.count(known[1])
                 return result
+        named = kernel.named(args, kwargs)
         tensors = [tensor for value in named.values() for tensor in tensors_in(value)]
-        if kwargs.get("warmup") or not are_real(tensors):
+        if self._is_unreadable or kwargs.get("warmup") or not are_real(tensors):
             return self._stock(*args, **kwargs)
-        return self._first(
-            signature, Launch(kernel, kernel.site(named), kernel.menu(args, kwargs), args, kwargs)
-        )
+        try:
+            site = kernel.site(named)
+        except Exception as error:
+            self._is_unreadable = True
+            _say_left_to_stock(kernel.autotuner, error)
+            return self.run(args, kwargs)
+        return self._first(signature, Launch(kernel, site, kernel.menu(args, kwargs), args, kwargs))
 
     def _launch(self, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         autotuner = self._kernel.autotuner

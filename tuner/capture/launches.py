@@ -13,10 +13,11 @@ from tunesmith.digest import digest
 from tunesmith.graph.spec import coarsest_epsilon
 from tunesmith.handwritten.captured import CapturedLaunch, Specimen
 from tunesmith.handwritten.contents import Contents
-from tunesmith.handwritten.kernel import Kernel, Menu, extents_digest
+from tunesmith.handwritten.kernel import Kernel, Menu
 from tunesmith.handwritten.layout import Slot, View, laid_out
 from tunesmith.handwritten.listed import Listed
 from tunesmith.handwritten.recipe import CANNOT_REBUILD, Call, Recipe
+from tunesmith.handwritten.signatures import extents_digest
 from tunesmith.handwritten.site import Site
 from tunesmith.workers.errors import describe
 
@@ -93,7 +94,13 @@ def _specimen(launch: Launch, widen: bool) -> Specimen:
         _rounding(kernel, views),
         bool(reference),
         _accumulated(kernel, views, contents),
+        _sizes(kernel.named(launch.args, launch.kwargs)),
     )
+
+
+def _sizes(named: Mapping[str, Any]) -> dict[str, int]:
+    numbers = {name: value for name, value in named.items() if type(value) is int}
+    return {name: v for name, v in numbers.items() if not re.search("(?i)stride|seed|offset", name)}
 
 
 def _pruned(launch: Launch, widen: bool) -> Any:

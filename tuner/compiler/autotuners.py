@@ -1,5 +1,6 @@
 """Standing in front of Triton's autotuner. This is imported with Triton, so it imports little."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,14 +23,14 @@ def intercept(autotuner_class: Any) -> None:
         handler = hook.in_force
         if handler is None:
             return stock(self, *args, **kwargs)
-        owner, launcher = self.tunesmith_launcher
-        if owner is not handler:
+        owner, autotuner, launcher = self.tunesmith_launcher
+        if owner is not handler or autotuner is not self:  # a copy has the original's attributes
             launcher = _launcher(handler, self, functools.partial(stock, self))
-            self.tunesmith_launcher = handler, launcher
+            self.tunesmith_launcher = handler, self, launcher
         return launcher(args, kwargs)
 
     vars(run)["_torchdynamo_disable"] = True  # or Dynamo would trace our handlers
-    setattr(autotuner_class, _OURS, (None, None))
+    setattr(autotuner_class, _OURS, (None, None, None))
     autotuner_class.run = run
 
 
@@ -73,11 +74,9 @@ def pruned(autotuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> li
     """The configurations that stock would time."""
     if len(autotuner.configs) == 1:
         return list(autotuner.configs)
-    autotuner.nargs = dict(zip(autotuner.arg_names, args, strict=False))
-    try:
-        return list(autotuner.prune_configs(dict(kwargs)))
-    finally:
-        autotuner.nargs = None
+    own = copy.copy(autotuner)  # another thread may be inside stock's launch, which reads `nargs`
+    own.nargs = dict(zip(autotuner.arg_names, args, strict=False))
+    return list(own.prune_configs(dict(kwargs)))
 
 
 def reset_as_stock(

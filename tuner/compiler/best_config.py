@@ -1,4 +1,4 @@
-"""Noticing a library that reads a kernel's `best_config`, and then launches a plain kernel.
+"""Noticing code that reads a kernel's `best_config`, and then launches a plain kernel.
 
 It may launch that one with the first one's configuration, which no trial covers.
 """
@@ -33,8 +33,7 @@ class _Watched:
         if autotuner is None or "best_config" not in vars(autotuner):
             raise AttributeError("best_config")
         reader = _package(sys._getframe(1).f_globals.get("__name__"))
-        # A script reads it to print it.
-        if reader != "__main__" and reader == _package(autotuner.base_fn.__module__):
+        if reader == _package(autotuner.base_fn.__module__):
             _read.add(autotuner)
         return vars(autotuner)["best_config"]
 

@@ -50,7 +50,8 @@ def _may_autotune(node: Node) -> bool:
 
     if not isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return False
-    name = getattr(node.target, "_qualified_op_name", None) or node.target.name()
+    operator: Any = node.target
+    name = getattr(operator, "_qualified_op_name", None) or operator.name()
     kernels = getattr(operators, "triton_ops_to_kernels", {}).get(name)
     return kernels is not None and not (kernels and all(hasattr(k, "src") for k in kernels))
 
@@ -81,8 +82,8 @@ def _launcher(mark: Any) -> Callable[..., None]:
     number = number_of(mark.autotuner)
 
     def launch_kernel(symbols: dict[str, int], **given: Any) -> None:
-        ours = {"kernel_idx": number, "grid": [mark.grid(at(symbols))]}
-        triton_kernel_wrapper_mutation_dense(**given | ours)
+        given |= {"kernel_idx": number, "grid": [mark.grid(at(symbols))]}
+        triton_kernel_wrapper_mutation_dense(**given)
 
     return launch_kernel
 

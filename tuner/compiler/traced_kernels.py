@@ -108,7 +108,7 @@ class TracedCall:
     def _agrees_with_dynamo(self, grid: Deferred, node: Node) -> bool:
         """Our copy of the grid may read an object whose state Dynamo keeps to itself."""
         kwargs: Any = node.kwargs
-        traced = triton_kernel_wrap.kernel_side_table.get_kernel(kwargs["kernel_idx"])
+        traced: Any = triton_kernel_wrap.kernel_side_table.get_kernel(kwargs["kernel_idx"])
         theirs = [n.meta["example_value"] if isinstance(n, Node) else n for n in kwargs["grid"][0]]
         ours = self._grid_for(grid, traced.configs[0].kwargs)
         return all(statically_known_true(a == b) for a, b in zip(ours, theirs, strict=True))

@@ -8,6 +8,7 @@ import torch
 from torch._dynamo import variables
 from torch._dynamo.variables.functions import TMADescriptorStableVariable
 from torch._dynamo.variables.lists import BaseListVariable
+from torch._dynamo.variables.tensor import SymNodeVariable
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 Leaf = Callable[[Any], Any]  # what becomes of each fake tensor and symbolic number
@@ -24,7 +25,7 @@ def deferred(variable: Any, tx: Any) -> Deferred:
     variable = variable.realize()
     if isinstance(variable, variables.NestedUserFunctionVariable):
         return _function(variable, tx)
-    if isinstance(variable, variables.TensorVariable | variables.SymNodeVariable):
+    if isinstance(variable, variables.TensorVariable | SymNodeVariable):
         example = variable.as_proxy().node.meta["example_value"]
         return lambda leaf: leaf(example)
     if isinstance(variable, TMADescriptorStableVariable):

@@ -21,16 +21,21 @@ _CONFIRMATION_SECONDS = 0.5  # a guess for one launch: its inputs again, its rep
 
 
 async def tune_kernels(subjects: list[KernelSubject], services: Services, share: float = 1) -> None:
-    """They get `share` of the budget that is left."""
+    """They get `share` of the budget that is left. If it is cancelled, what has been confirmed
+    is published.
+    """
     clock = services.clock
+    subjects = sorted(subjects, key=lambda subject: -subject.seconds)  # the order of confirmation
     clock.confirmation_seconds = _CONFIRMATION_SECONDS * (1 + len(subjects) / services.pool.devices)
     clock.begin_layer(share)
     searched = {each.subject: each for each in await search_all(subjects, services)}
     services.progress.stage = "confirming"
 
     async def conclude(group: list[KernelSubject]) -> None:
-        await _confirm([searched[subject] for subject in group if subject in searched], services)
-        _publish(group, services)
+        try:
+            await _confirm([searched[each] for each in group if each in searched], services)
+        finally:
+            _publish(group, services)
 
     await together(map(conclude, _grouped(subjects, lambda subject: subject.captured.place[:2])))
     clock.confirmation_seconds = 0.0
@@ -41,17 +46,22 @@ async def _confirm(searched: list[Searched], services: Services) -> None:
     trials = (each for one in searched for each in one.trials.items())
     suspects = {variant for variant, trial in trials if trial.status == "wrong"}
     confirmations = [Confirmation(each, suspects) for each in searched]
+    leaders = {leader for each in confirmations for leader in each.ranking[:1]}
     lines = _grouped(confirmations, lambda each: each.subject.site.constants)
-    await together(_confirm_line(line, services) for line in lines)
+    await together(_confirm_line(line, leaders, services) for line in lines)
 
 
-async def _confirm_line(line: list[Confirmation], services: Services) -> None:
+async def _confirm_line(
+    line: list[Confirmation], leaders: set[Variant], services: Services
+) -> None:
     is_bucketed = line[0].subject.site.is_declared
     rivals: list[set[Variant]] = [set() for _ in line]
     for pair in neighbours([each.subject.site.point for each in line], is_bucketed=is_bucketed):
         for here, there in (pair, pair[::-1]):
             rivals[here].update(line[there].general[:1])
-    await together(each.run(theirs, services) for each, theirs in zip(line, rivals, strict=True))
+    await together(
+        each.run(theirs, leaders, services) for each, theirs in zip(line, rivals, strict=True)
+    )
     decided = [each for each in line if each.general]
     measured = [Measured(each.subject.site.point, each.general[0], each.times) for each in decided]
     for each, covers in zip(decided, ranges(measured, is_bucketed=is_bucketed), strict=True):

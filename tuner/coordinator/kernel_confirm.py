@@ -34,20 +34,25 @@ class Confirmation:
         self.times = {v: ratio for v, ratio in self.times.items() if v not in suspects}
         winner = Variant.from_json(searched.decision.variant)
         winner = searched.baseline if winner == STOCK else winner
-        self._ranking = sorted(self.times, key=lambda each: (each != winner, self.times[each]))
+        self.ranking = sorted(self.times, key=lambda each: (each != winner, self.times[each]))
         # The best first. After `run`, those that passed.
-        self.general = [v for v in self._ranking if self.subject.choices.scope(v) == "key"]
+        self.general = [v for v in self.ranking if self.subject.choices.scope(v) == "key"]
         self._unlike_baseline = 0
 
-    async def run(self, rivals: Iterable[Variant], services: Services) -> None:
-        """`rivals` lead at neighbouring sizes, and are timed here to place the boundaries."""
+    async def run(
+        self, rivals: Iterable[Variant], leaders: set[Variant], services: Services
+    ) -> None:
+        """`rivals` lead at neighbouring sizes, and are timed here to place the boundaries.
+
+        `leaders` are those of all its plan's sizes, which are revoked together.
+        """
         self._services = services
         try:
             async with contest(services.pool, self._searched.task.problem) as seated:
                 # Built ahead, since a spent budget refuses the builds of trials.
-                likely = [*self._ranking[:_MOST_UNLISTED], *self.general[:_KEPT]]
+                likely = [*self.ranking[:_MOST_UNLISTED], *self.general[:_KEPT]]
                 await seated.open([*map(self._searched.task.candidate, likely)])
-                chosen = await self._choose(seated)
+                chosen = await self._choose(seated, leaders)
                 for rival in rivals if self.general and services.clock.seconds_left else ():
                     if rival not in (self.general[0], *chosen) and rival in self.subject.branch:
                         await self._duel(seated, rival, self.general[0])
@@ -57,23 +62,24 @@ class Confirmation:
             return
         self._conclude(chosen)
 
-    async def _choose(self, seated: Contest) -> list[Variant]:
-        wanted = _KEPT if self._services.clock.seconds_left else 1
+    async def _choose(self, seated: Contest, leaders: set[Variant]) -> list[Variant]:
         candidates, self.general = self.general[:_MOST_TRIED], []
         for variant in candidates:
-            if len(self.general) < wanted and await self._is_steady(seated, variant):
+            lacks_runner_up = len(self.general) < _KEPT or leaders.issuperset(self.general)
+            is_wanted = not self.general or (lacks_runner_up and self._services.clock.seconds_left)
+            if is_wanted and await self._is_steady(seated, variant):
                 self.general.append(variant)
         if self.general == [self._searched.baseline] and self._unlike_baseline > 1:
             self.general = []  # outvoted, on the fresh values
         if not self.general:
             return []
-        ahead = self._ranking[: self._ranking.index(self.general[0])]
+        ahead = self.ranking[: self.ranking.index(self.general[0])]
         unlisted = [v for v in ahead if self.subject.choices.scope(v) != "key"]
         if len(self.general) > 1:
-            first, second = self.general
+            first, second = self.general[:2]
             is_open = ahead or self.times[second] < self.times[first]  # no final has settled it
             if is_open and (await self._duel(seated, second, first)).beats_incumbent:
-                self.general.reverse()
+                self.general[:2] = second, first
         for variant in unlisted[:_MOST_UNLISTED]:
             outcome = await self._duel(seated, variant, self.general[0])
             if outcome.beats_incumbent and await self._is_steady(seated, variant):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.task import Task
@@ -21,7 +22,8 @@ from tunesmith.storage.records import TaskRecord
 from tunesmith.workers.errors import TrialError
 
 # Other warps and stages seldom gain much, and each costs a compile that stock would not make.
-_NEAR_LIST_TOLERANCE = 3.0
+_NEAR_LIST_TOLERANCE = 8.0
+_MOST_STARTS = 4  # imported configurations that one task tries
 # For a task's first weight only.
 _LAUNCH_SECONDS, _BYTES_PER_SECOND = 5e-6, 1e12
 
@@ -47,15 +49,10 @@ class KernelSubject:
         self.choices = captured.choices()
         self.widen = widen
         self.revoked = plan.revoked
-        branch = self.choices.branch(widen)
-
-        def is_legal(params: Mapping[str, Value]) -> bool:
-            return branch.is_legal(params) and Variant.of(CONFIG, params) not in plan.revoked
-
-        self.branch: Branch = replace(branch, is_legal=is_legal) if plan.revoked else branch
+        self.branch = _without(self.choices.branch(widen), plan.revoked)
         voters = dict.fromkeys([captured.launched, *self.choices.voters])
         self.voters = [voter for voter in voters if voter not in plan.revoked]
-        self._starts = list(self._legal_starts(database))
+        self._starts = list(dict.fromkeys(islice(self._legal_starts(database), _MOST_STARTS)))
         point = self.site.point
         self.entry = Entry(
             self.site.sizes, SizeRange.at(point), self.site.constants, captured.extents
@@ -63,8 +60,7 @@ class KernelSubject:
 
     def _legal_starts(self, database: Database) -> Iterator[Variant]:
         origin = self.branch.start
-        for params in stored.starts(database, self.site.name, self.site.sizes):
-            given = {axis: value for axis, value in params.items() if axis in origin}
+        for given in stored.starts(database, self.site, origin):
             if given and (start := Variant.of(CONFIG, {**origin, **given})) in self.branch:
                 yield start
 
@@ -99,7 +95,7 @@ class KernelSubject:
             f"{site.name} {site.label}",
             definition,
             family=digest(KERNEL, site.name, sorted(self.branch.axes)),
-            sizes={name: v for name, v in {**site.key, **site.sizes}.items() if type(v) is int},
+            sizes=dict(specimen.sizes),
         )
         problem = LaunchProblem(
             recipe,
@@ -121,6 +117,18 @@ class KernelSubject:
             required=required,
             tolerance=1 if self.widen or site.is_declared else _NEAR_LIST_TOLERANCE,
         )
+
+
+def _without(branch: Branch, revoked: frozenset[Variant]) -> Branch:
+    def is_legal(params: Mapping[str, Value]) -> bool:
+        return branch.is_legal(params) and Variant.of(CONFIG, params) not in revoked
+
+    if not revoked:
+        return branch
+    listed = branch.listed and tuple(
+        p for p in branch.listed if branch.variant_at(p) not in revoked
+    )
+    return replace(branch, is_legal=is_legal, listed=listed)
 
 
 def untuned_kernels(workload: Workload, database: Database) -> list[KernelSubject]:

@@ -64,6 +64,7 @@ class _Vote:
         self.is_open = True
         self._untried = list(subject.voters)  # as baselines, nor known to agree with one
         self._abstaining: set[Variant] = set()  # they cannot run, or are wrong whoever is right
+        self._outvoted: set[Variant] = set()  # they agree with a baseline that had no majority
         self._failures: list[TrialRecord] = []
         self._rounds = 0
         if not self._untried:
@@ -120,8 +121,10 @@ class _Vote:
                 return True
             self._close(NOT_REACHED, is_final=False)
             return False
-        self._untried = [voter for voter in self._untried if voter in voting - agreeing]
-        if 2 * len(self._untried) <= len(voting) or self._rounds == _MOST_BASELINES:
+        self._outvoted |= agreeing
+        others = voting - self._outvoted
+        self._untried = [voter for voter in self._untried if voter in others]
+        if 2 * len(others) <= len(voting) or not self._untried or self._rounds == _MOST_BASELINES:
             self._close(
                 f"skipped: no majority of its {len(voting)} configurations agrees on a result. If "
                 "a block size is part of its meaning, list one; or give reference= to "

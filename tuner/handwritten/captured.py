@@ -25,6 +25,7 @@ class Specimen:
     rounding: float
     has_reference: bool
     accumulated: frozenset[int]
+    sizes: Mapping[str, int]  # in its key or not, so that the search can pair BLOCK_M with M
 
 
 @dataclass(frozen=True)

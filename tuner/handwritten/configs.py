@@ -14,6 +14,7 @@ CONFIG = "config"  # the name of every variant of a handwritten kernel
 WARPS, STAGES = "num_warps", "num_stages"
 OPTIONS = (WARPS, STAGES, "num_ctas", "maxnreg", "ir_override")  # the compiler's own
 UNSET = "(unset)"  # where only other configurations of the list have this parameter
+MOST_REMEMBERED = 4096  # choices of one kernel in a program; a size may be new on every call
 
 # The launches that a configuration may serve: any with its key; those with the same compile-time
 # arguments; or only those with the very sizes that it was checked at.

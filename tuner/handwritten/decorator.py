@@ -10,7 +10,7 @@ from triton.runtime import Autotuner
 from tunesmith.compiler import hook
 from tunesmith.compiler.triton_launch import UNBUILDABLE, launch
 from tunesmith.errors import TunesmithError
-from tunesmith.handwritten.configs import OPTIONS
+from tunesmith.handwritten.configs import MOST_REMEMBERED, OPTIONS
 from tunesmith.handwritten.declared import Constraint, Declared, UnknownNameError
 from tunesmith.space.variant import Variant
 
@@ -161,6 +161,8 @@ class SpaceKernel(Autotuner):  # type: ignore[misc]
             except UNBUILDABLE as error:
                 failure = failure or error
             else:
+                if len(self._defaults) >= MOST_REMEMBERED:
+                    self._defaults.clear()
                 self._defaults[key] = config
                 return result
         if self._defaults.pop(key, None):  # it fitted other types

@@ -16,6 +16,7 @@ from tunesmith.digest import digest
 from tunesmith.handwritten.configs import Choices, Codec, encoded, variants_of
 from tunesmith.handwritten.decorator import SpaceKernel
 from tunesmith.handwritten.listed import Listed
+from tunesmith.handwritten.signatures import Reader, extents_reader, signature_reader
 from tunesmith.handwritten.site import Site
 from tunesmith.space.variant import Variant
 from tunesmith.target import INTERPRETED, Target
@@ -43,15 +44,14 @@ class Kernel:
         self.name = str(self.jit.fn.__name__)
         self.arg_names: list[str] = list(autotuner.arg_names)
         self._constexprs = triton_source.constexpr_names(self.jit)
-        self._watched = list(dict.fromkeys([*autotuner.keys, *self._constexprs]))
+        self.signature = signature_reader(self.arg_names, autotuner.keys, self._constexprs)
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(zip(self.arg_names, args), **kwargs)  # noqa: B905 (a keyword would slow it)
+        return dict(zip(self.arg_names, args, strict=False), **kwargs)
 
-    def signature(self, named: Mapping[str, Any]) -> tuple[Any, ...]:
-        """Quick to make, and equal for launches that have the same site."""
-        dtypes = [getattr(value, "dtype", None) for value in named.values()]
-        return (*map(named.get, self._watched), *dtypes)
+    @cached_property
+    def extents(self) -> Reader:
+        return extents_reader(self.arg_names, self._constexprs)
 
     @cached_property
     def _closure(self) -> dict[str, list[Any]]:
@@ -151,20 +151,3 @@ def tensors_in(argument: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
     with_tensors(argument, found.append)
     return found
-
-
-def extents(value: Any) -> Any:
-    """The sizes in an argument: its own value, or a tensor's shape. A fixed grid has them too."""
-    kind = type(value)
-    if kind is int:
-        return value
-    if kind is tuple or kind is list:
-        return tuple(map(extents, value))
-    shape = getattr(value, "shape", None)
-    if shape is None and isinstance(value, tuple):
-        return tuple(map(extents, value))
-    return tuple(shape) if type(shape) is list else shape
-
-
-def extents_digest(named: Mapping[str, Any]) -> str:
-    return digest({name: extents(value) for name, value in named.items() if name != "warmup"})

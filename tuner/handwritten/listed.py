@@ -39,8 +39,13 @@ class Listed:
             return Branch(CONFIG, self._wide_axes, self._is_not_refused, start=start)
         points = self.hooks.keys() | (() if self.is_closed else self._near - self.refused)
         axes = {axis: in_order(point.params[axis] for point in points) for axis in start}
+        in_turn = sorted(points, key=str)  # a set's order differs from run to run
         return Branch(
-            CONFIG, axes, lambda params: Variant.of(CONFIG, params) in points, start=start
+            CONFIG,
+            axes,
+            lambda params: Variant.of(CONFIG, params) in points,
+            start=start,
+            listed=tuple(tuple(point.params[axis] for axis in axes) for point in in_turn),
         )
 
     def scope(self, variant: Variant) -> Scope | None:

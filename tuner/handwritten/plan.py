@@ -109,7 +109,9 @@ class KernelPlan:
         """The entries that may serve a launch, the most fitting first."""
         if exact := self.at(point, constants):
             yield exact
-            return  # even if it has nothing: what was found wrong here must not come from nearby
+            # Even if it has nothing: what was found wrong here must not come from nearby.
+            if exact.configs or exact.searched:
+                return
         is_varied = len({entry.point for entry in self.entries}) >= _LEAST_VARIED
         near = [e for e in self.entries if e.covers.gap_to(point) <= (REACH if is_varied else 1)]
         yield from sorted(

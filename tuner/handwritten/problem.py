@@ -148,7 +148,7 @@ class LaunchProblem:
         def can_poison(places: list[int]) -> bool:
             tensors = self._loaded.run(self._buffers(FRESH_SEED, self._written, places))
             pairs = [
-                (tensors[at][changes[at]], results[at][changes[at]])
+                (_where(changes[at], tensors[at]), _where(changes[at], results[at]))
                 if at in places
                 else (tensors[at], results[at])
                 for at in self._written
@@ -172,6 +172,10 @@ class LaunchProblem:
                     name = self.recipe.views[place].argument
                     raise TrialError("wrong", f"{DISAGREES}: {name} {how}")
         return exact.keys()
+
+
+def _where(mask: Tensor, values: Tensor) -> Tensor:
+    return values.flatten()[mask.flatten()]  # or a mask becomes an index for each dimension
 
 
 def _require_numbers(outputs: Sequence[tuple[Tensor, Tensor]]) -> None:

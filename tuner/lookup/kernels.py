@@ -1,14 +1,15 @@
 """Looking up autotuned Triton kernels. A warm launch costs a key and a dictionary."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tunesmith.compiler import autotuners
 from tunesmith.compiler.triton_launch import UNBUILDABLE, launch
-from tunesmith.handwritten.configs import Scope
-from tunesmith.handwritten.kernel import Kernel, extents, extents_digest
+from tunesmith.handwritten.configs import MOST_REMEMBERED, Scope
+from tunesmith.handwritten.kernel import Kernel
 from tunesmith.handwritten.plan import Entry, KernelPlan, usable
+from tunesmith.handwritten.signatures import extents_digest
 from tunesmith.handwritten.site import Site
 from tunesmith.lookup.warning import warn_once
 from tunesmith.space.variant import Variant
@@ -16,8 +17,6 @@ from tunesmith.workers.errors import describe
 
 if TYPE_CHECKING:
     from tunesmith.lookup.service import Lookup
-
-_MOST_REMEMBERED = 4096  # launches of one kernel; a size may be new on every call
 
 
 class KernelLookup:
@@ -98,6 +97,7 @@ class KernelLookup:
 class Option:
     variant: Variant
     config: Any
+    settings: Mapping[str, Any]  # all of that one's
     scope: Scope
     extents: str  # where it was checked
 
@@ -114,91 +114,94 @@ def _options(
     menu = kernel.menu(args, kwargs)
     for entry, variant, scope in usable(entries, menu.choices, site.constants):
         if scope == "key" or not (kernel.prunes and kernel.refused(menu, [variant], args, kwargs)):
-            yield Option(variant, menu.config(variant), scope, entry.extents)
+            config = menu.config(variant)
+            yield Option(variant, config, config.all_kwargs(), scope, entry.extents)
 
 
 @dataclass
 class _Choice:
     """For the launches of one signature."""
 
-    config: Any  # None: stock's, once it has made it
+    options: list[Option]  # with none, stock's choice, once it has made it
     stock_key: tuple[Any, ...]
-    # Where a configuration holds only at the sizes that it was checked at: the choice by those.
-    by_extents: dict[tuple[Any, ...], Any] | None = None
-    options: list[Option] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.best = self.options[0] if self.options else None
+        # Where the best holds only at the sizes that it was checked at: the option by those.
+        is_narrow = self.best and self.best.scope == "extents"
+        self.by_extents: dict[tuple[Any, ...], Option | None] | None = {} if is_narrow else None
 
 
 class _Launcher:
     def __init__(self, kernels: KernelLookup, kernel: Kernel, stock: Callable[..., Any]) -> None:
         self._kernels, self._kernel, self._autotuner = kernels, kernel, kernel.autotuner
+        self._signature = kernel.signature
         self._stock = kernel.space.run_default if kernel.space else stock
         self._choices: dict[tuple[Any, ...], _Choice] = {}
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        autotuner, kernel = self._autotuner, self._kernel
-        named = kernel.named(args, kwargs)
-        signature = kernel.signature(named)
         try:
+            signature = self._signature(*args, **kwargs)
             choice = self._choices.get(signature)
-        except TypeError:  # a list, which only the interpreter takes
+        except TypeError:  # arguments that do not fit; or a list, which only the interpreter takes
             return self._stock(*args, **kwargs)
         if choice is None:
-            choice = self._choose(signature, named, args, kwargs)
-        config = choice.config
-        if choice.by_extents is not None:
-            config = self._at_extents(choice, named)
-        if config is None:
+            choice = self._choose(signature, args, kwargs)
+        option = (
+            choice.best if choice.by_extents is None else self._at_extents(choice, args, kwargs)
+        )
+        autotuner = self._autotuner
+        if option is None:
             if (config := autotuner.cache.get(choice.stock_key)) is None:
                 return self._stock(*args, **kwargs)
             autotuner.best_config = config
             return launch(autotuner.fn, config, args, kwargs)
-        autotuner.best_config = config
+        autotuner.best_config = config = option.config
         try:
+            if config.pre_hook is None:
+                return autotuner.fn.run(*args, **kwargs, **option.settings)
             return launch(autotuner.fn, config, args, kwargs)
-        except UNBUILDABLE as error:
-            warn_once(f"The plan for {kernel.name} cannot be used ({describe(error)}).")
+        except (*UNBUILDABLE, RuntimeError) as error:
+            # A compiler's pass may fail for other alignments. For a listed one, so would stock.
+            if not isinstance(error, UNBUILDABLE) and any(config is c for c in autotuner.configs):
+                raise
+            warn_once(f"The plan for {self._kernel.name} cannot be used ({describe(error)}).")
         if autotuner.cache.get(choice.stock_key) is config:
             del autotuner.cache[choice.stock_key]
-        left = [option for option in choice.options if option.config is not config]
-        self._choices[signature] = _choice(left, choice.stock_key)
+        left = [each for each in choice.options if each.variant != option.variant]
+        self._choices[signature] = _Choice(left, choice.stock_key)
         return self.run(args, kwargs)
 
     def _choose(
-        self,
-        signature: tuple[Any, ...],
-        named: Mapping[str, Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        self, signature: tuple[Any, ...], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> _Choice:
-        autotuner = self._autotuner
-        options = self._kernels.options(self._kernel, args, kwargs)
-        choice = _choice(options, autotuners.stock_key(autotuner, named))
-        if len(self._choices) >= _MOST_REMEMBERED:
+        autotuner, kernel = self._autotuner, self._kernel
+        options = self._kernels.options(kernel, args, kwargs)
+        choice = _Choice(options, autotuners.stock_key(autotuner, kernel.named(args, kwargs)))
+        if len(self._choices) >= MOST_REMEMBERED:
             self._choices.clear()
         self._choices[signature] = choice
         if options and choice.stock_key not in autotuner.cache and not kwargs.get("warmup"):
             autotuners.reset_as_stock(autotuner, options[0].config, args, kwargs)
         # Stock may take it for other launches of this key, so it must be one of its own.
         listed = [option.config for option in options if option.scope == "key"]
-        if listed and not self._kernel.space:
+        if listed and not kernel.space:
             self._kernels.lend(autotuner.cache, choice.stock_key, listed[0])
         return choice
 
-    def _at_extents(self, choice: _Choice, named: Mapping[str, Any]) -> Any:
+    def _at_extents(
+        self, choice: _Choice, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Option | None:
         known = choice.by_extents
         assert known is not None
-        sizes = tuple(map(extents, named.values()))
-        if sizes not in known:
-            if len(known) >= _MOST_REMEMBERED:
+        sizes = self._kernel.extents(*args, **kwargs)
+        try:
+            return known[sizes]
+        except KeyError:
+            if len(known) >= MOST_REMEMBERED:
                 known.clear()
-            here = extents_digest(named)
-            fitting = (o for o in choice.options if o.scope != "extents" or o.extents == here)
-            known[sizes] = next((option.config for option in fitting), None)
-        return known[sizes]
-
-
-def _choice(options: list[Option], stock_key: tuple[Any, ...]) -> _Choice:
-    if not options:
-        return _Choice(None, stock_key)
-    by_extents: dict[Any, Any] | None = {} if options[0].scope == "extents" else None
-    return _Choice(options[0].config, stock_key, by_extents, options)
+        here = extents_digest(self._kernel.named(args, kwargs))
+        fitting = (
+            each for each in choice.options if each.scope != "extents" or each.extents == here
+        )
+        return known.setdefault(sizes, next(fitting, None))

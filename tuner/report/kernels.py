@@ -15,7 +15,7 @@ from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.workers.errors import TrialError
 
-_KEPT_TO_LIST = "kept to its list, as its library may launch other kernels with its best_config"
+_KEPT_TO_LIST = "kept to its list, as the program may launch other kernels with its best_config"
 
 
 def kernel_reports(
@@ -67,7 +67,7 @@ def _site_report(database: Database | None, captured: CapturedLaunch) -> SiteRep
     for entry, variant, scope in usable(entries, choices, site.constants):
         if scope == "extents" and entry.extents != captured.extents:
             continue
-        kept = captured.is_passed_on and _KEPT_TO_LIST
+        kept = _KEPT_TO_LIST if captured.is_passed_on else None
         seconds = entry.seconds[entry.configs.index(variant)]
         return SiteReport(
             site.label,
