@@ -92,6 +92,17 @@ def add_task(database: Database, target: Target, task: TaskRecord) -> int:
         return int(task_id)
 
 
+def add_tasks(database: Database, target: Target, tasks: Sequence[TaskRecord]) -> int:
+    """All or none. Returns how many were new."""
+    count = sa.select(sa.func.count()).where(schema.tasks.c.target_key == target.key)
+    with database.write() as connection:
+        _add_target(connection, target)
+        before = connection.execute(count).scalar_one()
+        for task in tasks:
+            _insert_if_new(connection, schema.tasks, target_key=target.key, **vars(task))
+        return connection.execute(count).scalar_one() - before
+
+
 def _add_target(connection: sa.Connection, target: Target) -> None:
     _insert_if_new(connection, schema.targets, key=target.key, description=target.to_json())
 

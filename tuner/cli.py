@@ -21,6 +21,7 @@ from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
     from tunesmith.capture.workload import Workload
+    from tunesmith.exchange.receipt import Receipt
     from tunesmith.report.result import Result
 
 app = typer.Typer(
@@ -37,6 +38,13 @@ _OPTIONS_FIRST = {"allow_interspersed_args": False}  # what follows the script i
 class Capture(StrEnum):
     AUTO = "auto"
     ALL = "all"
+
+
+class Format(StrEnum):
+    VLLM = "vllm"
+    SGLANG = "sglang"
+    PYTHON = "python"
+    LANDSCAPE = "landscape"
 
 
 ScriptName = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, or with -m a module.")]
@@ -62,6 +70,7 @@ Sampler = Annotated[
 Widen = Annotated[
     bool, typer.Option("--widen", help="Cross and extend Triton kernels' block sizes.")
 ]
+KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Only this Triton kernel.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON. Other output goes to stderr.")]
 
 
@@ -185,6 +194,51 @@ def revoke(
 
 
 @app.command()
+def export(
+    form: Annotated[Format, typer.Option("--format", case_sensitive=False)],
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="A folder; default: this one. For python, a file; default: print."),
+    ] = None,
+    db: Db = None,
+    kernel: KernelName = None,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a quantised MoE kernel, as fp8_w8a8.")
+    ] = None,
+    block_shape: Annotated[
+        str | None, typer.Option(metavar="N,K", help="The block that one of its scales covers.")
+    ] = None,
+    per_channel: Annotated[
+        bool, typer.Option("--per-channel", help="It has a scale for each channel.")
+    ] = False,
+    run: Annotated[
+        int | None, typer.Option(min=1, max=2**63 - 1, help="For landscape. Default: the latest.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace what differs.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write what was tuned for vLLM, SGLang, a library's source, or `replay`."""
+    from tunesmith.exchange.export import Request, exported
+    from tunesmith.storage.database import Database
+
+    request = Request(form.value, path, kernel, dtype, block_shape, per_channel, run, force)
+    _report_exchange(exported(Database(db), request), as_json)
+
+
+@app.command("import")
+def import_(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.")],
+    db: Db = None,
+    kernel: KernelName = None,
+    as_json: Json = False,
+) -> None:
+    """Read vLLM's or SGLang's fused-MoE files, as starting points for the search."""
+    from tunesmith.exchange.moe_import import import_moe
+
+    _report_exchange(import_moe(db, paths, kernel), as_json)
+
+
+@app.command()
 def replay(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A landscape, as CSV.")],
     evaluations: Annotated[
@@ -250,6 +304,12 @@ def _report(result: "Result", as_json: bool) -> None:
     from tunesmith.report.tables import result_view, show
 
     _print_json(result.to_json()) if as_json else show(result_view(result))
+
+
+def _report_exchange(receipt: "Receipt", as_json: bool) -> None:
+    for note in receipt.notes:
+        _say(note)
+    _print_json(receipt.to_json()) if as_json else print(receipt.text)
 
 
 def _print_json(data: Any) -> None:

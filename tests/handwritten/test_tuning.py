@@ -148,9 +148,8 @@ def test_a_bucket_covers_the_sizes_between_those_that_were_tuned(tune, db):
 def test_an_imported_configuration_is_tried(db):
     space = tunesmith.autotune({"BLOCK": [2**n for n in range(20)], "num_warps": [1, 2, 4, 8]})
     workload = captured(lambda: doubled(space(interpreted(double)), 8))
-    database, site = Database(db, writable=True), workload.kernels[0].site
-    stored.add_start(database, site.target, "double", {}, {"BLOCK": 4, "UNKNOWN": 1})
-    stored.add_start(database, site.target, "double", {}, {"BLOCK": 3})
+    database = Database(db, writable=True)
+    stored.add_starts(database, "double", [({}, {"BLOCK": 4, "UNKNOWN": 1}), ({}, {"BLOCK": 3})])
     (subject,) = untuned_kernels(workload, database)
     required = subject.task(subject.voters[0]).required
     assert [each.params for each in required[len(subject.voters) :]] == [

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunesmith.digest import digest
 from tunesmith.errors import TunesmithError
-from tunesmith.handwritten.stored import StoredKernel, kernel_plans, plan_record
+from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans, plan_record
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 
@@ -20,18 +19,6 @@ class Revocation:
     def __str__(self) -> str:
         key = "".join(f" {name}={value}" for name, value in self.key.items())
         return f"{self.kernel}{key}: revoked {self.revoked}; {self.now or 'stock'} takes over"
-
-
-@dataclass(frozen=True)
-class _DescribedTarget:
-    description: dict[str, Any]
-
-    @property
-    def key(self) -> str:
-        return digest(self.description)
-
-    def to_json(self) -> dict[str, Any]:
-        return self.description
 
 
 def revoke(database: Database, name: str) -> list[Revocation]:
@@ -49,7 +36,7 @@ def revoke(database: Database, name: str) -> list[Revocation]:
         winners = {entry.configs[0] for entry in plan.entries if entry.configs}
         left = replace(plan, revoked=plan.revoked | winners).with_entries([])
         record = plan_record(stored.record.graph_key, name, left)
-        journal.publish(_DescribedTarget(stored.target), record, [])
+        journal.publish(DescribedTarget(stored.target), record, [])
         for before, after in zip(plan.entries, left.entries, strict=True):
             if before.configs:
                 key, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)

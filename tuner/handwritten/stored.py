@@ -1,8 +1,9 @@
 """Handwritten kernels in the database: their plans by name, revoking, and starting points."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tunesmith.digest import digest
@@ -11,15 +12,29 @@ from tunesmith.space.ranges import SizeRange
 from tunesmith.space.variant import Value
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
-from tunesmith.storage.journal import add_task
-from tunesmith.storage.records import PlanRecord, Target, TaskRecord
+from tunesmith.storage.journal import add_tasks
+from tunesmith.storage.records import PlanRecord, TaskRecord
 
 if TYPE_CHECKING:
     from tunesmith.handwritten.site import Site
 
 START = "start"  # the kind of task that holds an imported configuration
 ANY_KERNEL = "*"
-_MOST_STARTS = 4  # for one task
+
+
+@dataclass(frozen=True)
+class DescribedTarget:
+    description: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        return digest(self.description)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.description
+
+
+_ANY_TARGET = DescribedTarget({"device": "any"})  # a start is a hint, and holds no measurement
 
 
 @dataclass(frozen=True)
@@ -58,30 +73,34 @@ def plan_record(key: str, name: str, plan: KernelPlan) -> PlanRecord:
     )
 
 
-def add_start(
+def add_starts(
     database: Database,
-    target: Target,
     name: str,
-    sizes: Mapping[str, int],
-    params: Mapping[str, Value],
-) -> None:
-    """Have searches of the kernel of this name try `params` first, at sizes near these."""
-    record = TaskRecord(digest(START, name, sizes, params), START, name, dict(params))
-    add_task(database, target, replace(record, sizes=dict(sizes)))
-
-
-def starts(database: Database, name: str, sizes: Mapping[str, int]) -> list[dict[str, Value]]:
-    def gap(start: TaskRecord) -> float:
-        theirs = start.sizes or {}
-        shared = [each for each in sizes if type(theirs.get(each)) is int]
-        here, there = (tuple(given[each] for each in shared) for given in (sizes, theirs))
-        return SizeRange.at(there).gap_to(here)
-
-    stored = queries.tasks_named(database, START, [name, ANY_KERNEL])
-    valid = [
-        start
-        for start in stored
-        if isinstance(start.definition, dict)
-        and all(isinstance(value, Value) for value in start.definition.values())
+    given: Iterable[tuple[Mapping[str, int], Mapping[str, Value]]],
+) -> int:
+    """Pairs of sizes, and what a kernel of this name tries first near them. Counts the new."""
+    records = [
+        TaskRecord(digest(START, name, sizes, params), START, name, params, sizes=dict(sizes))
+        for sizes, params in given
     ]
-    return [start.definition for start in sorted(valid, key=gap)[:_MOST_STARTS]]
+    return add_tasks(database, _ANY_TARGET, records)
+
+
+def starts(database: Database, site: "Site", axes: Collection[str]) -> Iterator[dict[str, Value]]:
+    """Their values on these axes, those imported for the nearest sizes first."""
+    sizes = {name: v for name, v in {**site.key, **site.sizes}.items() if type(v) is int}
+
+    def gap(start: TaskRecord) -> float:
+        pairs = ((sizes.get(name), size) for name, size in (start.sizes or {}).items())
+        return math.prod(
+            SizeRange.at((there,)).gap_to((here,))
+            for here, there in pairs
+            if type(here) is int and type(there) is int
+        )
+
+    for start in sorted(queries.tasks_named(database, START, [site.name, ANY_KERNEL]), key=gap):
+        params = start.definition
+        if not (isinstance(params, dict) and all(isinstance(v, Value) for v in params.values())):
+            continue
+        if start.label == site.name or params.keys() <= {*axes, "num_warps", "num_stages"}:
+            yield {axis: value for axis, value in params.items() if axis in axes}

@@ -1,0 +1,70 @@
+"""`tunesmith export`: which options a format takes, and what writes it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunesmith.errors import TunesmithError
+from tunesmith.exchange import files
+from tunesmith.exchange.moe_names import SGLANG, VLLM, Loader
+from tunesmith.exchange.receipt import Receipt
+from tunesmith.storage.database import Database
+
+_MOE_OPTIONS = ("kernel", "dtype", "block_shape", "per_channel", "force")
+_OPTIONS = {
+    VLLM: _MOE_OPTIONS,
+    SGLANG: _MOE_OPTIONS,
+    "python": ("kernel", "force"),
+    "landscape": ("run",),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    format: str
+    path: Path | None = None
+    kernel: str | None = None
+    dtype: str | None = None
+    block_shape: str | None = None
+    per_channel: bool = False
+    run: int | None = None
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value and name not in ("format", "path", *_OPTIONS[self.format]):
+                option = name.replace("_", "-")
+                raise TunesmithError(f"--format {self.format} takes no --{option}.", 2)
+
+
+def exported(database: Database, request: Request) -> Receipt:
+    writer = {VLLM: _moe, SGLANG: _moe, "python": _python, "landscape": _landscape}
+    return writer[request.format](database, request)
+
+
+def _moe(database: Database, request: Request) -> Receipt:
+    loader = Loader.checked(request.format, request.dtype, request.block_shape, request.per_channel)
+    from tunesmith.exchange.moe_export import export_moe
+    from tunesmith.exchange.winners import winners
+
+    found = winners(database, request.kernel)
+    return export_moe(found, loader, request.path or Path(), force=request.force)
+
+
+def _python(database: Database, request: Request) -> Receipt:
+    from tunesmith.exchange.config_list import config_lists
+    from tunesmith.exchange.winners import winners
+
+    source, path = config_lists(winners(database, request.kernel)), request.path
+    if path is None:
+        return Receipt(source)
+    if path.exists() and not request.force and files.read(path) != f"{source}\n".encode():
+        raise TunesmithError(f"{path} exists. Give --force to replace it, or name another file.")
+    files.write(path, f"{source}\n")
+    return Receipt(str(path), [path])
+
+
+def _landscape(database: Database, request: Request) -> Receipt:
+    from tunesmith.replay.export import export_run
+
+    paths = export_run(database, request.run, request.path or Path())
+    return Receipt("\n".join(map(str, paths)), paths)

@@ -1,0 +1,37 @@
+"""Reading and replacing a user's files."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from tunesmith.errors import TunesmithError
+
+MOST_BYTES = 1 << 20  # the largest file that vLLM or SGLang ships has 8 KiB
+
+
+def read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise TunesmithError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(content) > MOST_BYTES:
+        raise TunesmithError(f"{path} is over the limit of {MOST_BYTES >> 20} MiB.")
+    return content
+
+
+def write(path: Path, text: str) -> None:
+    """A server that starts meanwhile sees the old file or the new one."""
+    real = Path(os.path.realpath(path))
+    draft = real.parent / f".tunesmith-{os.getpid()}"
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, encoding="utf-8")
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.replace(real)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise TunesmithError(f"{path} cannot be written: {error.strerror}.") from None
