@@ -2,9 +2,11 @@
 
 import math
 import os
+import sqlite3
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
 import torch
@@ -56,6 +58,11 @@ def publish(db, captured, choices):
     stored = choices.to_json() if isinstance(choices, Plan) else choices
     journal = Journal(Database(db, writable=True), "test")
     journal.publish(captured.target, PlanRecord(captured.key, captured.name, stored), [])
+
+
+def rows(db, query):
+    with closing(sqlite3.connect(db)) as connection:
+        return connection.execute(query).fetchall()
 
 
 def services_for(db, pool, budget=math.inf):

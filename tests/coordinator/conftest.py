@@ -1,10 +1,25 @@
 import pytest
+import torch
 
 from tests.support import services_for
 from tunesmith.coordinator import tuning
 from tunesmith.coordinator.layers import DECOMPOSITION
 from tunesmith.coordinator.subject import untuned_subjects
 from tunesmith.report.assemble import graph_reports
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, threads that wait for each other hide even a many-fold gain."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def points():
+    return torch.randn(256, 64), torch.randn(512, 64)
 
 
 @pytest.fixture

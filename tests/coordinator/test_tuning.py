@@ -6,13 +6,13 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
-import pytest
 import torch
 
 import tunesmith
-from tests.support import plan_with, services_for, whole_problem
+from tests.support import plan_with, rows, services_for, whole_problem
 from tunesmith.capture.call import capture_call
 from tunesmith.compiler.primitives import stored
+from tunesmith.coordinator.clock import Clock
 from tunesmith.coordinator.confirm import confirm
 from tunesmith.coordinator.proposals import Proposal
 from tunesmith.coordinator.subject import untuned_subjects
@@ -35,16 +35,6 @@ halve.register_fake(torch.empty_like)
 
 def distances(a, b):
     return torch.cdist(a, b, p=1)
-
-
-@pytest.fixture
-def points():
-    return torch.randn(256, 64), torch.randn(512, 64)
-
-
-def rows(db, query):
-    with closing(sqlite3.connect(db)) as connection:
-        return connection.execute(query).fetchall()
 
 
 def screened(db):
@@ -178,9 +168,14 @@ def test_a_check_that_proves_nothing_publishes_nothing(tune, db, points):
     assert untuned_subjects(workload, Database(db)) == []
 
 
-def test_a_spent_budget_leaves_the_work_for_the_next_run(tune, points):
+def test_a_spent_budget_leaves_the_work_for_the_next_run(tune, points, monkeypatch):
     workload = capture_call(distances, points, {})
-    assert "not reached" in tune(workload, budget=1e-9)[0].sites[0].note
+    assert not tune(workload, budget=1e-9)[0].hit
+    with monkeypatch.context() as patch:
+        patch.setattr(Clock, "search_seconds_left", 0.0)
+        (surveyed,) = tune(workload)
+    assert "not reached" in surveyed.sites[0].note
+    assert tune(workload, budget=1e-9) == [surveyed]
     assert tune(workload)[0].sites[0].choice == "broadcast_distance"
 
 

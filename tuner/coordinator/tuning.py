@@ -24,6 +24,10 @@ _LAYER_IN_CONFIRMATIONS = 1.5  # the least that an inner layer takes: a survey, 
 async def tune_subjects(subjects: list[Subject], services: Services) -> None:
     """If it is cancelled, what has been confirmed is published."""
     open_, clock = subjects, services.clock
+    if not clock.seconds_left:  # a plan published with no survey would lose its list of sites
+        for subject in subjects:
+            subject.unfinished = True
+        return
     try:
         while open_:
             trials = services.progress.trials

@@ -1,0 +1,94 @@
+"""Jobs from workload to result, on the workers that these tests share."""
+
+import asyncio
+import json
+import math
+import signal
+import time
+from contextlib import nullcontext
+
+import psutil
+import pytest
+import torch
+
+from tests.support import rows
+from tunesmith.capture.call import capture_call
+from tunesmith.coordinator import job, tuning
+from tunesmith.coordinator.layers import DECOMPOSITION
+from tunesmith.coordinator.settings import Settings
+from tunesmith.storage.schema import metadata
+
+
+@pytest.fixture
+def run_job(db, pool, run, points, tmp_path, monkeypatch):
+    async def leaving_no_handler(work):
+        try:
+            return await work
+        finally:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().remove_signal_handler(number)
+
+    monkeypatch.setattr(job, "cluster", lambda *_: nullcontext())
+    monkeypatch.setattr(job, "Pool", lambda *_: nullcontext(pool))
+    monkeypatch.setattr(asyncio, "run", lambda work: run(leaving_no_handler(work)))
+    monkeypatch.setattr(tuning, "layers_of", lambda _: [DECOMPOSITION])
+    workload = capture_call(lambda a, b: torch.cdist(a, b, p=1), points, {})
+    return lambda budget=math.inf: job.run_job(workload, Settings(str(db), None, budget), tmp_path)
+
+
+def test_a_job_that_never_ends_is_cut_off_keeps_what_it_confirmed_and_resumes(
+    run_job, db, monkeypatch
+):
+    real_time, confirm, skipped, cut_at = time.monotonic, tuning.confirm, [0.0], []
+
+    async def confirm_for_ever(*arguments):
+        await confirm(*arguments)
+        try:
+            while True:  # in simulated seconds
+                skipped[0] += 0.1
+                await asyncio.sleep(0)
+        finally:
+            cut_at.append(time.monotonic())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda: real_time() + skipped[0])
+        patch.setattr(tuning, "confirm", confirm_for_ever)
+        started, cut = time.monotonic(), run_job(budget=1000)
+    assert 1000 < cut_at[0] - started < 1100
+    assert (cut.ending, cut.graphs[0].sites[0].choice) == ("unfinished", "broadcast_distance")
+
+    resumed = run_job()
+    assert (resumed.ending, resumed.trials, resumed.graphs) == ("finished", 0, cut.graphs)
+
+
+def test_a_run_says_where_its_time_went(run_job, db):
+    result = run_job()
+    stages, (use,) = result.spent.stages, result.spent.pools
+    assert {"starting workers", "surveying", "searching", "confirming"} <= stages.keys()
+    assert use.seconds <= sum(stages.values()) <= result.seconds
+    assert all(seconds > 0 for seconds in use.activities.values())
+    assert [line.split(":")[0] for line in repr(result).splitlines()[-2:]] == ["Time", "Busy"]
+    assert json.loads(*rows(db, "select spent from runs")[0]) == result.to_json()["spent"]
+
+
+def test_every_stored_time_has_its_spread_method_cache_state_and_clocks(run_job, db):
+    run_job()
+    trials = rows(db, "select stage, spread, samples, conditions from trials")
+    assert [stage for stage, *_ in trials] == ["screen", "final", "confirm"]
+    for _, spread, samples, stored in trials:
+        conditions = json.loads(stored)
+        assert spread > 0 and len(json.loads(samples)) >= 5
+        assert (conditions["method"], conditions["cache"]) == ("wall clock", "warm")
+        assert {"threads", "load"} <= conditions.keys()
+        assert ("cpu_mhz" in conditions) == bool(psutil.cpu_freq())
+
+
+def test_a_second_run_starts_no_workers_and_changes_nothing(run_job, db, monkeypatch):
+    def contents():
+        return [rows(db, f"select * from {table}") for table in metadata.tables]
+
+    first, before = run_job(), contents()
+    monkeypatch.setattr(job, "cluster", lambda *_: pytest.fail("it started workers"))
+    second = run_job()
+    assert (second.graphs, contents()) == (first.graphs, before)
+    assert ("Finished" in repr(first), "Nothing to do" in repr(second)) == (True, True)
