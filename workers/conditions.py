@@ -73,7 +73,7 @@ def _of_gpu() -> Reading:
         reading["sm_mhz"] = nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)
         reading["memory_mhz"] = nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_MEM)
     with suppress(nvml.NVMLError):
-        bits = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+        bits = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
         reading["throttled"] = [name for bit, name in _THROTTLES.items() if bits & bit]
     return reading
 

@@ -1,5 +1,6 @@
 """Scenarios 12, 15 and 16, and shipped builds, on a real GPU."""
 
+import gc
 import time
 from dataclasses import dataclass
 from unittest import mock
@@ -83,6 +84,7 @@ def test_inputs_that_fill_most_of_the_memory_are_tuned_with_their_copies_on_the_
         problem = Sums(rows=2400)  # 600 MB of the 1 GB
         with pytest.raises(torch.OutOfMemoryError):
             Bench(problem, b"")
+        gc.collect()  # the error's frames hold the inputs
         bench = Bench(problem, b"", is_cramped=True)
         bench.load([(Summer("another"), b"")])
         outcome = bench.screen("another")
