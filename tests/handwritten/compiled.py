@@ -53,6 +53,13 @@ def both(x):
     return first, second
 
 
+@torch.library.triton_op("handwritten::marks", mutates_args=())
+def operator(x: torch.Tensor) -> torch.Tensor:
+    y = torch.zeros_like(x)
+    torch.library.wrap_triton(from_list)[over(x.numel())](y, x.numel())
+    return y
+
+
 def blocks(function, n=100):
     return [int(output.unique().item()) for output in function(torch.zeros(n))]
 
@@ -92,7 +99,10 @@ tunesmith.enable(DB)
 looked_up = keys(hook.in_force)
 assert [blocks(compiled, n) for n in (100, 300)] == [[64, 8]] * 2
 assert looked_up == [workload.graphs[0].key], "the graph's own plan must still be found"
+in_operator = torch.compile(lambda x: [operator(x)], fullgraph=True)
+assert blocks(in_operator) == [64]
 
 forget()
 tunesmith.disable()
 assert blocks(compiled) == [32, 16], "torch's caches must not serve our choice"
+assert blocks(in_operator) == [32]

@@ -216,3 +216,29 @@ def test_a_reference_decides_what_is_right(task_of, reference):
     task = task_of(lambda: doubled(space(interpreted(wrong_at([64]))), 40))
     assert objection(task, Variant.of("config", {"BLOCK": 16})) is None
     assert "differs" in objection(task, Variant.of("config", {"BLOCK": 64}))
+
+
+def test_a_kernel_that_takes_addresses_as_integers_is_named_and_never_tried():
+    def through_address(addresses, y, n, BLOCK: tl.constexpr):
+        tl.store(y, tl.load(tl.load(addresses).to(tl.pointer_type(tl.float32))))
+
+    x, y = torch.ones(1 << 24), torch.zeros(1)  # too large for the heap, which may lie low
+    kernel = listed(through_address, [16, 64])
+    (launch,) = captured(lambda: kernel[(1,)](torch.tensor([x.data_ptr()]), y, 1)).kernels
+    assert "addresses as integers" in launch.skipped
+    assert y.item() == 1
+
+
+def test_a_kernel_with_no_source_is_left_to_stock_and_the_others_are_captured():
+    scope = {"tl": tl}
+    exec("def hidden(x, y, n, BLOCK: tl.constexpr): tl.store(y, tl.load(x))", scope)
+    hidden = listed(scope["hidden"], [16, 64])
+    workload = captured(lambda: [doubled(each, 8) for each in (hidden, listed(double, [16]))])
+    assert [each.site.name for each in workload.kernels] == ["double"]
+    assert hidden._do_bench.count == 2
+
+
+def test_the_search_is_told_the_sizes_that_the_key_leaves_out(task_of):
+    x, y = torch.randn(48), torch.randn(48)
+    task = task_of(lambda: listed(unmasked, [16], key=[])[over(48)](x, y, 48, 1))
+    assert task.record.sizes == {"n": 48}

@@ -1,5 +1,6 @@
 """Stored configurations reaching a kernel's launches, and what happens where none can."""
 
+import copy
 import logging
 import time
 from dataclasses import replace
@@ -22,7 +23,9 @@ from tests.handwritten.kernels import (
     listed,
     over,
 )
+from tunesmith.handwritten.plan import Entry, KernelPlan
 from tunesmith.report.kernels import kernel_reports
+from tunesmith.space.ranges import SizeRange
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 
@@ -140,6 +143,47 @@ def test_the_runner_up_takes_over_where_the_winner_does_not_fit(db):
     x, y = doubled(kernel, 40)
     assert torch.equal(y, 2 * x)
     assert (kernel.best_config.kwargs, kernel._do_bench.count) == ({"BLOCK": 32}, 0)
+
+
+def test_a_compiler_fault_in_a_configuration_of_ours_falls_back_to_the_authors(db):
+    def fail(arguments):
+        if arguments["num_warps"] == 8:
+            raise RuntimeError("a pass failed")
+
+    kernel = listed(double, BLOCKS, pre_hook=fail)
+    publish(db, lambda: doubled(kernel, 40), config(64, warps=8), config(32))
+    tunesmith.enable(db)
+    x, y = doubled(kernel, 40)
+    assert torch.equal(y, 2 * x)
+    assert kernel.best_config is kernel.configs[1]
+
+
+def test_a_copy_of_an_autotuner_launches_its_own_kernel(db):
+    kernel = listed(double, BLOCKS)
+    publish(db, lambda: doubled(kernel, 40), config(64))
+    tunesmith.enable(db)
+    doubled(kernel, 40)
+    other = copy.copy(kernel)
+    other.fn = interpreted(accumulate)
+    other[over(40)](torch.ones(40), y := torch.full([40], 2.0), 40)
+    assert y.unique().tolist() == [3]
+
+
+def test_arguments_that_do_not_fit_raise_as_in_stock(db):
+    kernel = listed(double, BLOCKS)
+    publish(db, lambda: doubled(kernel, 40), config(64))
+    tunesmith.enable(db)
+    doubled(kernel, 40)
+    with pytest.raises(TypeError, match=r"multiple values .* 'x'"):
+        doubled(kernel, 40, x=torch.ones(40))
+
+
+def test_a_size_that_a_search_did_not_reach_is_still_served_from_nearby():
+    reached = Entry({"n": 40}, SizeRange((40,), (60,)), "", "", None, (config(64),), (1.0,))
+    cut_short = Entry({"n": 50}, SizeRange.at((50,)), "", "")
+    for searched, served in ((None, True), ("listed", False)):
+        plan = KernelPlan({}, {}, "", (reached, replace(cut_short, searched=searched)))
+        assert (reached in plan.covering((50,), "")) == served
 
 
 @pytest.mark.parametrize("stored_config", [config(64), config(24), config(32, warps=3)])

@@ -13,7 +13,7 @@ from tunesmith.digest import digest
 from tunesmith.graph.spec import coarsest_epsilon
 from tunesmith.handwritten.captured import CapturedLaunch, Specimen
 from tunesmith.handwritten.contents import Contents
-from tunesmith.handwritten.kernel import Kernel, Menu
+from tunesmith.handwritten.kernel import Kernel, Menu, tensors_in
 from tunesmith.handwritten.layout import Slot, View, laid_out
 from tunesmith.handwritten.listed import Listed
 from tunesmith.handwritten.recipe import CANNOT_REBUILD, Call, Recipe
@@ -22,6 +22,7 @@ from tunesmith.handwritten.site import Site
 from tunesmith.workers.errors import describe
 
 _BFLOAT16, _TF32 = 2.0**-7, 2.0**-10  # their epsilons; TF32 has float16's
+_ADDRESSES = range(1 << 40, 1 << 48)  # where Linux and CUDA map memory
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def captured_launch(launch: Launch, *, widen: bool) -> CapturedLaunch:
     """Before it runs. Whatever goes wrong here, the program goes on."""
     kernel, site = launch.kernel, launch.site
     captured = CapturedLaunch(site, extents_digest(kernel.named(launch.args, launch.kwargs)))
-    if obstacle := _obstacle(kernel, site):
+    if obstacle := _obstacle(launch):
         return replace(captured, skipped=obstacle)
     try:
         with triton_launch.unobserved():
@@ -47,7 +48,9 @@ def captured_launch(launch: Launch, *, widen: bool) -> CapturedLaunch:
         return replace(captured, skipped=f"{CANNOT_REBUILD} ({describe(error)}). {advice}")
 
 
-def _obstacle(kernel: Kernel, site: Site) -> str | None:
+def _obstacle(launch: Launch) -> str | None:
+    kernel, site = launch.kernel, launch.site
+    named = kernel.named(launch.args, launch.kwargs)
     if kernel.space and kernel.space.fault:
         return kernel.space.fault
     if kernel.is_nested:
@@ -56,7 +59,16 @@ def _obstacle(kernel: Kernel, site: Site) -> str | None:
         return "it runs neither on a CUDA device nor under Triton's interpreter"
     if site.target.device == "cuda" and torch.cuda.is_current_stream_capturing():
         return "its first launch was recorded in a CUDA graph. Launch it once before that"
+    if "pointer_type" in kernel.code and any(map(_holds_addresses, named.values())):
+        return "it takes addresses as integers, which mean nothing to a worker. Pass the tensors"
     return None
+
+
+def _holds_addresses(argument: Any) -> bool:
+    wide = [each for each in tensors_in(argument) if each.dtype in (torch.int64, torch.uint64)]
+    with triton_launch.unobserved():
+        values = [int(each.view(torch.int64).max()) for each in wide if each.numel()]
+    return any(type(each) is int and each in _ADDRESSES for each in [argument, *values])
 
 
 def _specimen(launch: Launch, widen: bool) -> Specimen:

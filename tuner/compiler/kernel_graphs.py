@@ -4,6 +4,7 @@ import copy
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -21,6 +22,12 @@ def entry_for(module: Any, stock: Entry, *, is_capture: bool) -> Entry:
     """What compiles this graph, or a copy of it, in place of Inductor's own entry."""
     if not (isinstance(module, GraphModule) and "triton" in sys.modules):
         return stock
+    with suppress(Exception):  # torch has changed, and its kernels stay stock's
+        return _entry_for_kernels(module, stock, is_capture)
+    return stock
+
+
+def _entry_for_kernels(module: GraphModule, stock: Entry, is_capture: bool) -> Entry:
     nodes = [node for each in _modules(module) for node in each.graph.nodes]
     in_operators = any(map(_may_autotune, nodes))
     if not (in_operators or any(map(_mark_of, nodes))):
@@ -111,11 +118,11 @@ def _take_choice(node: Node) -> bool:
     if not (mark and mark.chosen) or given["kernel_idx"] < 0:
         return False
     symbols = _symbols_before(node)
-    formulas = [size.node.expr for size in mark.chosen_grid if isinstance(size, torch.SymInt)]
-    if any(each.name not in symbols for formula in formulas for each in formula.free_symbols):
+    try:
+        with node.graph.inserting_before(node):
+            grid = tuple(_as_node(size, symbols, node) for size in mark.chosen_grid)
+    except Exception:  # the graph lacks a symbol, or cannot say the formula
         return False
-    with node.graph.inserting_before(node):
-        grid = tuple(_as_node(size, symbols, node) for size in mark.chosen_grid)
     node.kwargs = {**given, "kernel_idx": number_of(mark.chosen), "grid": [grid]}
     return True
 

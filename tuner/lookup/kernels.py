@@ -56,6 +56,8 @@ class KernelLookup:
         """One configuration for a compiled graph. With `symbolic` arguments, it serves any size."""
         kernel = Kernel(autotuner)
         for option in self.options(kernel, args, kwargs):
+            if not option.has_run:
+                continue  # it may not fit the device, and a graph has no runner-up
             if option.scope == "extents":
                 if not symbolic and option.extents == extents_digest(kernel.named(args, kwargs)):
                     return option.config
@@ -67,9 +69,11 @@ class KernelLookup:
     def _plan(self, site: Site) -> KernelPlan | None:
         key = site.target.key, site.plan_key
         if key not in self._plans:
-            self._plans[key] = None  # it is asked for once, whatever comes of it
-            stored = self.lookup.stored_choices(key[0], [key[1]])
-            self._plans[key] = KernelPlan.from_json(stored[0]) if stored else None
+            try:
+                if stored := self.lookup.stored_choices(key[0], [key[1]]):
+                    self._plans[key] = KernelPlan.from_json(stored[0])
+            finally:
+                self._plans.setdefault(key, None)  # it is asked for once, whatever comes of it
         return self._plans[key]
 
     def _record_miss(self, site: Site) -> None:
@@ -100,6 +104,7 @@ class Option:
     settings: Mapping[str, Any]  # all of that one's
     scope: Scope
     extents: str  # where it was checked
+    has_run: bool  # with these compile-time arguments
 
 
 def _options(
@@ -115,7 +120,8 @@ def _options(
     for entry, variant, scope in usable(entries, menu.choices, site.constants):
         if scope == "key" or not (kernel.prunes and kernel.refused(menu, [variant], args, kwargs)):
             config = menu.config(variant)
-            yield Option(variant, config, config.all_kwargs(), scope, entry.extents)
+            has_run = entry.constants == site.constants
+            yield Option(variant, config, config.all_kwargs(), scope, entry.extents, has_run)
 
 
 @dataclass
