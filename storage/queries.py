@@ -136,7 +136,7 @@ def ratios_of(database: Database, task_ids: Sequence[int]) -> list[tuple[int, An
     ratio = trials.c.seconds / sa.func.nullif(trials.c.stock_seconds, 0)
     query = sa.select(trials.c.task_id, trials.c.variant, ratio).order_by(trials.c.id)
     with database.read() as connection:
-        return list(connection.execute(query.where(trials.c.task_id.in_(task_ids))).tuples())
+        return list(connection.execute(query.where(trials.c.task_id.in_(task_ids))))
 
 
 def overview(database: Database, recent_runs: int = 10) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Plans that give sites to our own kernels."""
 
+from tests.distances import steps
 from tunesmith.graph.regions import operator_nodes
 from tunesmith.graph.site import Site
 from tunesmith.lookup.plan import Plan
@@ -15,7 +16,7 @@ def own_plan(graph, only="", **wanted):
             if rule and only in site.label and site.key not in choices:
                 branch = rule.branch(*site.example())
                 near = {**branch.start, **wanted}
-                if ranked := sorted((sum(branch.steps(v, near)), str(v), v) for v in branch):
+                if ranked := sorted((steps(branch, v, near), str(v), v) for v in branch):
                     choices[site.key] = ranked[0][-1]
     assert choices, "no site offers a kernel of our own"
     return Plan(choices)

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import tunesmith
+from tests.distances import steps
 from tests.support import capture, generated_code, publish
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules import inductor_templates
@@ -40,7 +41,7 @@ def linear_gelu(x, weight, bias):
 def starting_plan(graph, **changes):
     """At each site, the Triton template's point nearest to its start with these changes."""
     choices = {
-        tunable.site.key: min(branch, key=lambda v: sum(branch.steps(v, branch.start | changes)))
+        tunable.site.key: min(branch, key=lambda v: steps(branch, v, branch.start | changes))
         for tunable in tunable_sites(graph, registered())
         for branch in tunable.space.branches
         if branch.name.startswith("triton_")

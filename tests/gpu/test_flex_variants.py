@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+from tests.distances import steps
 from tests.flex_calls import flex_sites
 from tests.support import capture, whole_problem
 from tunesmith.lookup.plan import Plan
@@ -46,7 +47,7 @@ CASES = {
 
 
 def one_of_each_method(branch):
-    nearest = sorted(branch, key=lambda variant: sum(branch.steps(variant, branch.start)))
+    nearest = sorted(branch, key=lambda variant: steps(branch, variant, branch.start))
     return {(v.params.get("by"), v.params.get("USE_TMA")): v for v in reversed(nearest)}.values()
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from threadpoolctl import threadpool_limits
 
 from tunesmith.replay.landscape import Landscape
-from tunesmith.replay.rehearsal import CLOSE, Rehearsal, Searched, Terms, rehearse
+from tunesmith.replay.ledger import CLOSE, Ledger, Searched
+from tunesmith.replay.rehearsal import Terms, rehearse
 from tunesmith.report.units import counted, duration
 from tunesmith.space.variant import Value
 
@@ -28,11 +29,12 @@ class Score:
     seeds: int
     regret: float
     within_2_percent: float  # the share of searches that ended so
+    met_2_percent: float  # the share that timed such a configuration, for finals to pick out
     evaluations: float  # the median of one shape's
     compile_seconds: float
-    # Until each shape had first been within 2%. A run that never got there counts whole.
-    compile_seconds_to_2_percent: float
-    reached_2_percent: float  # the share of searches that ever were
+    # A run that never got there counts whole.
+    compile_seconds_to_2_percent: float  # until the mean regret was that
+    compile_seconds_to_meet: float  # until every shape had timed such a configuration
     shapes: list[ShapeScore]
 
     def __str__(self) -> str:
@@ -42,7 +44,7 @@ class Score:
             f"{self.within_2_percent:.0%} of searches ended within 2% of the optimum, "
             f"after a median of {self.evaluations:g} evaluations\n"
             f"compiling took {duration(self.compile_seconds)}, of which "
-            f"{duration(self.compile_seconds_to_2_percent)} until all shapes were within 2%"
+            f"{duration(self.compile_seconds_to_2_percent)} until the regret was 2%"
         )
 
 
@@ -53,8 +55,8 @@ def score(landscape: Landscape, terms: Terms, seeds: int) -> Score:
     return score_of(landscape, runs, terms.sampler, seeds)
 
 
-def score_of(landscape: Landscape, runs: Sequence[Rehearsal], sampler: str, seeds: int) -> Score:
-    searches = [each for run in runs for each in run.shapes]
+def score_of(landscape: Landscape, runs: Sequence[Ledger], sampler: str, seeds: int) -> Score:
+    searches = [each for run in runs for each in run.searches]
     shapes = []
     for shape in landscape.shapes:
         own = [each for each in searches if each.shape is shape]
@@ -64,10 +66,11 @@ def score_of(landscape: Landscape, runs: Sequence[Rehearsal], sampler: str, seed
         seeds,
         _regret(searches),
         statistics.fmean(each.regret <= CLOSE for each in searches),
+        statistics.fmean(each.has_met_close for each in searches),
         _evaluations(searches),
         sum(run.compile_seconds for run in runs) / seeds,
-        sum(map(_seconds_to_close, runs)) / seeds,
-        statistics.fmean(each.compile_seconds_to_close is not None for each in searches),
+        sum(run.seconds_to_close for run in runs) / seeds,
+        sum(run.seconds_to_meet for run in runs) / seeds,
         shapes,
     )
 
@@ -86,8 +89,3 @@ def _regret(searches: Sequence[Searched]) -> float:
 
 def _evaluations(searches: Sequence[Searched]) -> float:
     return statistics.median(each.evaluations for each in searches)
-
-
-def _seconds_to_close(run: Rehearsal) -> float:
-    moments = [each.compile_seconds_to_close for each in run.shapes]
-    return max(run.compile_seconds if moment is None else moment for moment in moments)

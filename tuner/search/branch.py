@@ -15,7 +15,14 @@ from tunesmith.space.variant import LAUNCH, Value
 
 # Gains are shares of the task's time.
 FIRST_GAIN = 0.1  # from what is like nothing tried so far
-_LEAST_GAIN = 0.001  # expected of one trial; it leaves nine recorded landscapes in ten within 2%
+_LEAST_GAIN = 0.001  # expected of one trial
+# A kernel's first trials keep their turn. Chosen one by one, they would crowd round the first.
+FIRST_BATCH = 8
+# A kernel has peaks that no model foresees, so it also waits this many trials for a gain of 1%.
+_PATIENCE, _PROGRESS = 40, 0.99
+_FOR_REUSE = 0.1  # of a trial, for one that a relative chose
+_HALF_BELIEVED = 3  # trials without progress; on a plateau the model expects what never comes
+_UNFORESEEN = 7  # trials, after which a quarter of the first gain is still hoped for
 _MOST_TRIALS = 500  # a search that long is following noise
 # A branch is given up once it is further behind than this, or than the second over its trials.
 _REACH, _REACH_IN_TRIALS = 0.5, 4.0
@@ -31,13 +38,13 @@ class Manner:
     member: Member = field(default_factory=Member)
     sampler: str = OURS
     seed: int = 0
-    tolerance: float = 1.0  # times the least gain that is worth a trial
+    tolerance: float = 1.0  # how soon it is content; at 0, never
+    first_batch: int = FIRST_BATCH
 
 
 class Offer(NamedTuple):
     gain: float
     point: Point | None = None  # None where the study is to choose
-    is_built: bool = False
 
 
 class BranchSearch:
@@ -46,8 +53,10 @@ class BranchSearch:
         luck = np.random.default_rng(manner.seed)
         self.explorer = explorer = Explorer(branch, manner.member, luck)
         self._study = study_of(explorer, branch, manner.sampler, luck)
-        self._is_ours = manner.sampler == OURS
-        self._least_gain = _LEAST_GAIN * manner.tolerance
+        self._first_batch = manner.first_batch
+        self._tolerance = manner.tolerance
+        self._since_progress = 0.0  # trials
+        self._reused: set[Point] = set()  # chosen by relatives, for their own sizes
         # One configuration says little of a kernel, so these are searched whatever the first gives.
         is_kernel = branch.name == LAUNCH or (is_only and explorer.size > _KERNEL_SIZED)
         self._is_kernel = is_kernel and branch.is_ordered
@@ -59,22 +68,13 @@ class BranchSearch:
     def offer(self, best: float) -> Offer | None:
         """Given the task's best result so far. None until a pending one is told, or for good."""
         explorer, model = self.explorer, self.explorer.model
-        if (point := explorer.next_built()) is not None:
-            return Offer(FIRST_GAIN, point, is_built=True)
-        if (point := self._opening()) is not None:
-            return Offer(FIRST_GAIN, point, explorer.is_built(point))
+        if (point := explorer.next_built()) is not None or (point := self._opening()) is not None:
+            return Offer(FIRST_GAIN, point)
         if not self.branch.is_ordered:
             return next((Offer(FIRST_GAIN, point) for point in self._combinations()), None)
-        if self._is_kernel:
-            is_open = bool(model.timed) or len(model) < _FAILURES_OF_A_KERNEL
-        else:
-            is_open = model.best <= best * (1 + min(_REACH, _REACH_IN_TRIALS / (model.timed or 1)))
-        choice = explorer.choice() if is_open and len(model) < _MOST_TRIALS else None
-        if choice is None or choice.gain < self._least_gain:
+        if self._tolerance and len(model) - len(self._reused) >= _MOST_TRIALS:
             return None
-        behind = min(1.0, best / model.best) if model.timed and not self._is_kernel else 1.0
-        is_built = self._is_ours and explorer.is_built(choice.point)
-        return Offer(choice.gain * behind**POWER, None, is_built)
+        return self._kernels_offer() if self._is_kernel else self._rules_offer(best)
 
     def take(self, point: Point | None) -> Point:
         point = self._study.ask() if point is None else point
@@ -83,8 +83,17 @@ class BranchSearch:
             self._untried_methods -= set(zip(self.branch.axes, point, strict=True))
         return point
 
+    def take_built(self) -> Point | None:
+        if (point := self.explorer.next_built()) is not None:
+            self._reused.add(self.take(point))
+        return point
+
     def tell(self, point: Point, result: float | None, build_seconds: float | None = None) -> None:
         self._results[point] = result
+        if result and result < _PROGRESS * self.explorer.model.best:
+            self._since_progress = 0
+        else:
+            self._since_progress += _FOR_REUSE if point in self._reused else 1
         self.explorer.observe(point, result, build_seconds)
         self._study.tell(point, result)
 
@@ -99,6 +108,29 @@ class BranchSearch:
                 return point
             self._untried_methods = set()
         return None
+
+    def _kernels_offer(self) -> Offer | None:
+        model = self.explorer.model
+        can_run = model.timed or len(model) < _FAILURES_OF_A_KERNEL
+        if not (can_run and (choice := self.explorer.choice())):
+            return None
+        has_settled = self._since_progress * self._tolerance >= _PATIENCE
+        if has_settled and choice.gain < _LEAST_GAIN * self._tolerance:
+            return None
+        if len(model) < self._first_batch:
+            return Offer(FIRST_GAIN)
+        chosen = len(model) - len(self._reused)
+        believed = choice.gain / (1 + self._since_progress / _HALF_BELIEVED)
+        return Offer(believed + FIRST_GAIN / (1 + chosen / _UNFORESEEN) ** 2)
+
+    def _rules_offer(self, best: float) -> Offer | None:
+        model = self.explorer.model
+        if model.best > best * (1 + min(_REACH, _REACH_IN_TRIALS / (model.timed or 1))):
+            return None
+        choice = self.explorer.choice()
+        if choice is None or choice.gain < _LEAST_GAIN * self._tolerance:
+            return None
+        return Offer(choice.gain * min(1.0, best / model.best) ** POWER)
 
     def _combinations(self) -> list[Point]:
         """A leader that has gained, with each other change that did no harm alone."""

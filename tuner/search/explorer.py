@@ -14,7 +14,7 @@ from tunesmith.search.surrogate import POWER
 from tunesmith.space.space import Branch
 from tunesmith.space.variant import Value
 
-_THRIFT = 0.5  # the power of a build's cost by which an improvement is divided
+_THRIFT = 0.7  # the power of a build's cost by which an improvement is divided
 _DOUBT_IN_STEPS = 2.0  # in choosing a start that nobody gave
 
 
@@ -26,8 +26,6 @@ class Member:
     name: Hashable = None
     sizes: Sizes = field(default_factory=dict)
     binaries: str | None = None  # equal for members that can run each other's builds
-    # What timing one of those builds costs, beside a new one. For nothing, all are timed.
-    reuse_cost: float = 0.0
 
 
 class Choice(NamedTuple):
@@ -71,9 +69,6 @@ class Explorer:
     def is_taken(self, point: Point) -> bool:
         return self._grid.number(point) in self._taken
 
-    def is_built(self, point: Point) -> bool:
-        return self._grid.number(point) in self._built
-
     def take(self, point: Point) -> None:
         if (number := self._close(point)) not in self._built and self._member.binaries:
             self._built.append(number)
@@ -88,8 +83,8 @@ class Explorer:
                 self._admit(self._grid.number(neighbour))
 
     def next_built(self) -> Point | None:
-        """One that another member has had built, if timing it costs next to nothing."""
-        while not self._member.reuse_cost and self._built_seen < len(self._built):
+        """One that another member has had built. Timing it costs next to nothing."""
+        while self._built_seen < len(self._built):
             number = self._built[self._built_seen]
             point = self._grid.points[number]
             if number not in self._legal and not self._is_listed and holds(self._branch, point):
@@ -132,10 +127,7 @@ class Explorer:
         worth *= is_open
         gain = float(worth.max()) / POWER
         if (log_costs := self.model.log_costs()) is not None:
-            log_costs[self._built] = 0
             worth *= np.exp(-_THRIFT * log_costs)
-        if self._member.reuse_cost:
-            worth[self._built] /= self._member.reuse_cost
         best = int(worth.argmax())
         return Choice(self._grid.points[best] if worth[best] else self.any_untried(), gain)
 

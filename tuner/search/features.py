@@ -12,10 +12,10 @@ Sizes = Mapping[str, int]
 
 # Steps along each kind of feature after which times have little in common. These and the doubts
 # below are round values from a search over recorded landscapes, cut and renamed at random.
-_REACH = {"tile": 3.0, "warps": 2.2, "stages": 2.1, "ordered": 2.4, "method": 2.0}
-_AREA, _PER_WARP, _ROWS_PER_WARP, _STAGED, _WASTE, _PROGRAMS = 6.0, 4.0, 2.6, 2.8, 2.2, 2.5
+_REACH = {"tile": 2.6, "warps": 2.1, "stages": 2.1, "ordered": 2.4, "method": 2.0}
+_AREA, _PER_WARP, _ROWS_PER_WARP, _STAGED, _WASTE, _PROGRAMS = 5.7, 5.0, 2.4, 2.5, 2.0, 2.7
 # Halvings of a point's promise, for each doubling of a flaw.
-_FOR_WASTE, _FOR_IDLE, _FOR_NARROW, _FOR_SPILLING = 0.6, 0.11, 0.13, 0.15
+_FOR_WASTE, _FOR_IDLE, _FOR_NARROW, _FOR_SPILLING = 0.65, 0.14, 0.12, 0.12
 # In doublings: programs that fill a large GPU, and a warp's elements at 4 and at 32 a thread.
 _ENOUGH_PROGRAMS, _FULL_VECTORS, _FULL_REGISTERS = 7.0, 7.0, 10.0
 

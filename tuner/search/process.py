@@ -13,7 +13,7 @@ from scipy.linalg.lapack import sposv
 from tunesmith.search.grid import Floats
 
 # Variances, beside 1 for the smooth part: of the overall level, of one point alone, and of noise.
-_LEVEL, _ROUGH, _NOISE = 0.3, 0.02, 0.007
+_LEVEL, _ROUGH, _NOISE = 0.25, 0.02, 0.006
 _PRIOR_VARIANCE = 1 + _LEVEL + _ROUGH
 _LEAST_VARIANCE = 1e-6
 _FIRST_ROWS = 64

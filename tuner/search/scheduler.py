@@ -62,8 +62,8 @@ class Scheduler:
             claim.bid = claim.weight * offer.gain if offer else None
             if claim.bid is None or not claim.may_go_on(claim.bid):
                 claim.bid = None
-            elif offer and claim.bid >= _NEAR_ENOUGH * max(bids.values(), default=0):
-                return self._start(claim, builds=not offer.is_built)
+            elif claim.bid >= _NEAR_ENOUGH * max(bids.values(), default=0):
+                return self._start(claim)
         return None
 
     def end(self, turn: Turn, screened: Screened | None) -> None:
@@ -82,12 +82,12 @@ class Scheduler:
         busy = {claim.binaries for claim in self._claims if claim not in idle} if idle else ()
         return [claim for claim in idle if claim.binaries is None or claim.binaries not in busy]
 
-    def _start(self, claim: Claim, *, builds: bool) -> Turn:
+    def _start(self, claim: Claim) -> Turn:
         variant = claim.search.ask()
         assert variant
         claim.pending += 1
-        self._free -= builds
-        if builds and claim.binaries:
+        self._free -= 1
+        if claim.binaries:
             peers = (c for c in self._claims if c.binaries == claim.binaries and c is not claim)
             self._may_reuse.update(dict.fromkeys(peers))
-        return Turn(claim, variant, builds)
+        return Turn(claim, variant, builds=True)

@@ -49,13 +49,14 @@ class Search:
     def ask(self) -> Variant | None:
         if (found := self._next()) is None:
             return None
-        return self._take(found[0], found[1].point)
+        search, offer = found
+        return self._begin(search, search.take(offer.point))
 
     def ask_built(self) -> Variant | None:
         """One that another task has had built, and that this one has not tried."""
         for search in self._branches.values():
-            if (point := search.explorer.next_built()) is not None:
-                return self._take(search, point)
+            if (point := search.take_built()) is not None:
+                return self._begin(search, point)
         return None
 
     def tell(
@@ -74,8 +75,8 @@ class Search:
     def ranking(self) -> list[tuple[Variant, float]]:
         return fastest_first(self._results)
 
-    def _take(self, search: BranchSearch, point: Point | None) -> Variant:
-        variant = search.branch.variant_at(search.take(point))
+    def _begin(self, search: BranchSearch, point: Point) -> Variant:
+        variant = search.branch.variant_at(point)
         self._pending.add(variant)
         return variant
 
@@ -84,7 +85,7 @@ class Search:
             search = self._branches[self._seeds[0].name]
             point = point_of(search.branch, self._seeds[0])
             if not search.explorer.is_taken(point):
-                return search, Offer(FIRST_GAIN, point, search.explorer.is_built(point))
+                return search, Offer(FIRST_GAIN, point)
             self._seeds.popleft()
         offers = [(search, search.offer(self._best)) for search in self._branches.values()]
         made = [(search, offer) for search, offer in offers if offer]

@@ -17,13 +17,12 @@ from tunesmith.search.process import Process
 
 POWER = 3
 # With the reaches in features.py, round values from a search over recorded landscapes.
-_USUAL_MERIT, _USUAL_DEVIATION = 0.2, 0.35
+_USUAL_MERIT, _USUAL_DEVIATION = 0.2, 0.28
 _DOUBT_ON_DEVIATION = 0.27
-_SHAPE_REACH = 3.4  # doublings of the sizes over which a relative's weight falls to 1/e
+_SHAPE_REACH = 3.8  # doublings of the sizes over which a relative's weight falls to 1/e
 _HALF_TRUSTED = 4  # trials
 _UNRELATED = 0.06  # the weight with which no relative is believed
 _WEIGHT_VARIANCE, _LEAST_WEIGHT = 0.15, 0.05
-_OWN_SHARE = 0.5  # of the variance, which no trial of a relative explains
 
 
 class Forecast(NamedTuple):
@@ -82,9 +81,9 @@ class Surrogate:
         relatives = [each for each in family if each.timed and each is not self]
         self.catch_up()
         process = self._process
+        deviation = self._scale * np.sqrt(process.variance)
         if not relatives:
-            merit = self._prior + self._own_surprise()
-            return Forecast(merit, self._scale * np.sqrt(process.variance))
+            return Forecast(self._prior + self._own_surprise(), deviation)
         surprises = np.array([each._own_surprise() for each in relatives])
         weights = np.array([self._kinship(each) for each in relatives], np.float32)
         weights /= weights.sum() + _UNRELATED
@@ -96,14 +95,12 @@ class Surrogate:
             white = process.whitened(columns.T, pending)
             own, theirs = white[:, 0], white[:, 1:]
             variances = _WEIGHT_VARIANCE * (weights + _LEAST_WEIGHT)
-            precision = theirs.T @ theirs + np.diag(_OWN_SHARE * _USUAL_DEVIATION**2 / variances)
+            precision = theirs.T @ theirs + np.diag(_USUAL_DEVIATION**2 / variances)
             change = np.linalg.solve(precision, theirs.T @ own)
             weights += change
             merit += process.mean(own - theirs @ change)
         merit += weights @ surprises
-        least = np.min([each._process.variance for each in [self, *relatives]], axis=0)
-        variance = _OWN_SHARE * process.variance + (1 - _OWN_SHARE) * least
-        return Forecast(merit, self._scale * np.sqrt(variance))
+        return Forecast(merit, deviation)
 
     def log_costs(self) -> Floats | None:
         """Of building each point, against the usual cost."""

@@ -45,14 +45,6 @@ class Branch:
         """Its start on every axis."""
         return tuple(v[_place(v, self.start.get(axis))] for axis, v in self.axes.items())
 
-    def steps(self, variant: Variant, params: Mapping[str, Value]) -> list[int]:
-        """How far `variant` lies from `params`, or from the middle, along each axis."""
-        position = variant.params
-        return [
-            abs(values.index(position[axis]) - _place(values, params.get(axis)))
-            for axis, values in self.axes.items()
-        ]
-
 
 def _is_among(value: Value, values: tuple[Value, ...]) -> bool:
     return any(type(value) is type(known) and value == known for known in values)
