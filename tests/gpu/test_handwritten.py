@@ -78,11 +78,11 @@ def test_descriptors_get_their_hook_and_a_tile_that_does_not_fit_is_passed_over(
     def check():
         a, b, c = torch.randn(3, 1024, 1024, device="cuda", dtype=torch.float16)
         descriptors = [TensorDescriptor.from_tensor(each, [1, 8]) for each in (a, b, c)]
-        kernel = listed(product, [256, 32, 64, 128], "K", pre_hook=fit)
+        kernel = listed(product, [128, 16, 32, 64], "K", pre_hook=fit, num_stages=6)
         kernel[lambda meta: (1024 // meta["BLOCK"],) * 2](*descriptors, 1024)
         torch.testing.assert_close(c, a @ b, rtol=1e-2, atol=1e-1)
 
-    assert any("BLOCK=256" in each.variant for each in tuned_site(db, check).rejected)
+    assert any("BLOCK=128" in each.variant for each in tuned_site(db, check).rejected)
     check()
 
 

@@ -168,7 +168,8 @@ def test_a_bucket_covers_the_sizes_between_those_that_were_tuned(tune, db):
         return decorate(interpreted(double))
 
     tuned = fresh()
-    tune(lambda: [doubled(tuned, n) for n in (40, 256)])
+    for sizes in ([40], [40, 256]):  # as when a job is resumed
+        tune(lambda sizes=sizes: [doubled(tuned, n) for n in sizes])
     tunesmith.enable(db)
     kernel = fresh()
     assert [block_used(kernel, n) for n in (40, 77, 200, 256, 1000)] == [32, 32, 32, 128, 8]

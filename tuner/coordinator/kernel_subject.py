@@ -132,13 +132,27 @@ def _without(branch: Branch, revoked: frozenset[Variant]) -> Branch:
 
 
 def untuned_kernels(workload: Workload, database: Database) -> list[KernelSubject]:
+    """With the tuned sizes beside them, which are confirmed again to place the boundaries."""
+    launches = [each for each in workload.kernels if each.specimen and each.launched]
+    plans = {each.place: stored.current_plan(database, each.site) for each in launches}
+    extent = "wide" if workload.widen else "listed"
+    untuned, tuned = [], []
+    for captured in launches:
+        entry = plans[captured.place].at(captured.site.point, captured.site.constants)
+        if entry is None or entry.searched not in (extent, "wide"):
+            untuned.append(captured)
+        elif entry.configs and entry.searched == extent:
+            tuned.append(captured)
+    lines = set(map(_line, untuned))
     subjects = []
-    for captured in workload.kernels:
-        site = captured.site
-        plan = stored.current_plan(database, site)
-        entry = plan.at(site.point, site.constants)
-        done = ("wide",) if workload.widen else ("wide", "listed")
-        if captured.specimen and captured.launched and not (entry and entry.searched in done):
-            with suppress(TrialError):  # the report meets it again, and says so
-                subjects.append(KernelSubject(captured, plan, database, widen=workload.widen))
+    for captured in [*untuned, *(each for each in tuned if _line(each) in lines)]:
+        with suppress(TrialError):  # the report meets it again, and says so
+            plan = plans[captured.place]
+            subjects.append(KernelSubject(captured, plan, database, widen=workload.widen))
     return subjects
+
+
+def _line(captured: CapturedLaunch) -> tuple[str, str, str]:
+    """Equal for launches that differ only in their sizes."""
+    target, plan, _, constants = captured.place
+    return target, plan, constants
