@@ -1,5 +1,7 @@
 import asyncio
 import os
+import signal
+from contextlib import nullcontext
 
 import pytest
 
@@ -62,3 +64,22 @@ def pool(ray_address, run):
 
     with Pool("cpu", PRELOAD) as started:
         yield started
+
+
+@pytest.fixture
+def lend_pool(pool, run, monkeypatch):
+    """Has a module's jobs use the shared pool, where they would start a cluster."""
+
+    async def leaving_no_handler(work):
+        try:
+            return await work
+        finally:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().remove_signal_handler(number)
+
+    def lend(module):
+        monkeypatch.setattr(module, "cluster", lambda *_: nullcontext())
+        monkeypatch.setattr(module, "Pool", lambda *_: nullcontext(pool))
+        monkeypatch.setattr(asyncio, "run", lambda work: run(leaving_no_handler(work)))
+
+    return lend

@@ -5,6 +5,7 @@ Arguments: the descriptor of the control socket, the device, then the modules to
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import os
 import pickle
@@ -48,9 +49,13 @@ def main() -> None:
 def _preload(modules: list[str], device: str) -> None:
     # A module that asks whether there is a GPU then gets its answer without starting CUDA.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    # Imports leave little garbage. Looking for it slows them, and copies a fork's shared pages.
+    gc.disable()
     for name in modules:
         if warm_up := getattr(importlib.import_module(name), "warm_up", None):
             warm_up(device)
+    gc.freeze()
+    gc.enable()
 
 
 def _has_touched_cuda() -> bool:

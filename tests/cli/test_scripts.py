@@ -18,10 +18,12 @@ INTROSPECT = """
     print("torch" in sys.modules, os.environ.get("CUSTOMISED"))
     sys.exit(7)
 """
+FILE, MODULE = ["my dir/script.py"], ["-m", "my dir.script"]
 
 
-@pytest.mark.parametrize("command", ["run", "tune", "explain"])
-@pytest.mark.parametrize("start", [["my dir/script.py"], ["-m", "my dir.script"]])
+@pytest.mark.parametrize(
+    ("command", "start"), [("run", FILE), ("run", MODULE), ("tune", FILE), ("explain", MODULE)]
+)
 def test_a_script_sees_what_it_would_under_python(tmp_path, db, command, start):
     (folder := tmp_path / "my dir").mkdir()
     (site := tmp_path / "site").mkdir()

@@ -3,9 +3,7 @@
 import asyncio
 import json
 import math
-import signal
 import time
-from contextlib import nullcontext
 
 import psutil
 import pytest
@@ -20,17 +18,8 @@ from tunesmith.storage.schema import metadata
 
 
 @pytest.fixture
-def run_job(db, pool, run, points, tmp_path, monkeypatch):
-    async def leaving_no_handler(work):
-        try:
-            return await work
-        finally:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().remove_signal_handler(number)
-
-    monkeypatch.setattr(job, "cluster", lambda *_: nullcontext())
-    monkeypatch.setattr(job, "Pool", lambda *_: nullcontext(pool))
-    monkeypatch.setattr(asyncio, "run", lambda work: run(leaving_no_handler(work)))
+def run_job(db, lend_pool, points, tmp_path, monkeypatch):
+    lend_pool(job)
     monkeypatch.setattr(tuning, "layers_of", lambda _: [DECOMPOSITION])
     workload = capture_call(lambda a, b: torch.cdist(a, b, p=1), points, {})
     return lambda budget=math.inf: job.run_job(workload, Settings(str(db), None, budget), tmp_path)

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from tests.support import cli, succeeded, write_script
+from tunesmith.cli import app
+from tunesmith.profile import job
 from tunesmith.profile.ceilings import ceiling
 from tunesmith.report.profile import GraphProfile, Profile, SiteProfile, profile_view
 from tunesmith.report.tables import as_text
@@ -18,9 +20,11 @@ SCRIPT = """
 """
 
 
-def test_a_script_is_profiled_on_the_workers(tmp_path, db):
+def test_a_script_is_profiled_on_the_workers(tmp_path, db, lend_pool, capfd):
+    lend_pool(job)
     script = write_script(tmp_path, SCRIPT)
-    (graph,) = json.loads(succeeded(cli("profile", "--json", "--db", db, script)))["graphs"]
+    app(["profile", "--json", "--db", str(db), str(script)], standalone_mode=False)
+    (graph,) = json.loads(capfd.readouterr().out)["graphs"]
     assert graph["ceilings"].keys() == {"bandwidth", "float32"}
     assert sum(site["occurrences"] for site in graph["sites"]) == 2
     for site in graph["sites"]:

@@ -119,6 +119,7 @@ class _Job:
             return
         preload = (PRELOAD if graphs else []) + (_KERNEL_PRELOAD if kernels else [])
         started, progress = time.monotonic(), self.progress
+        progress.stage = "starting workers"
         with Pool(device, preload) as pool:
             services = Services.of(pool, self.journal, self.clock, progress, self.settings.sampler)
             try:
@@ -129,6 +130,7 @@ class _Job:
                 if graphs:
                     if device == "cuda":
                         await pool.spare_gpu_memory()
+                    await pool.inspect(os.getpid)  # or its imports would count as surveying
                     await tune_subjects(graphs, services)
             finally:
                 up = time.monotonic() - started
