@@ -5,8 +5,10 @@ import random
 import pytest
 
 from tunesmith.codegen.structure import structure_branch
+from tunesmith.search.branch import Manner
 from tunesmith.search.completing import Completed, CompletingSearch
-from tunesmith.search.study import Search
+from tunesmith.search.samplers import NAMES
+from tunesmith.search.search import Screened, Search
 from tunesmith.space.space import Branch, Space
 from tunesmith.space.variant import Variant
 
@@ -41,10 +43,10 @@ def drive(search, measure, in_flight=1, seed=0, stop_after=math.inf):
     return asked
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_no_point_is_given_twice_whether_pending_done_or_failed(seed):
+@pytest.mark.parametrize(("seed", "sampler"), list(enumerate([NAMES[0]] * 5 + list(NAMES[1:]))))
+def test_no_point_is_given_twice_whether_pending_done_or_failed(seed, sampler):
     luck = random.Random(seed)
-    search = Search(SPACE, {})
+    search = Search(SPACE, {}, manner=Manner(sampler=sampler, seed=seed))
     asked = drive(search, lambda v: bowl(v) if luck.random() < 0.7 else None, 8, seed)
     assert len(asked) == len(set(asked))
     assert all(variant in SPACE for variant in asked)
@@ -71,7 +73,13 @@ def test_old_winners_are_tried_first_if_they_are_still_legal():
 
 
 def test_a_branch_that_keeps_failing_is_given_up():
-    assert len(drive(Search(Space(SPACE.branches[:1]), {}), lambda _: None)) == 3
+    assert len(drive(Search(Space(SPACE.branches[:2]), {}), lambda _: None)) == 3 + 3
+
+
+def test_a_kernel_is_searched_although_its_first_configurations_fail():
+    search = Search(Space((Branch("launch", {"x": POWERS, "y": POWERS}),)), {})
+    drive(search, lambda v: sum(v.params.values()) if max(v.params.values()) < 4 else None)
+    assert search.ranking()[0][1] == 2
 
 
 def test_each_method_is_tried_even_if_the_first_was_slow():
@@ -79,6 +87,32 @@ def test_each_method_is_tried_even_if_the_first_was_slow():
     search = Search(space, {})
     drive(search, lambda v: 0.5 + 1 / v.params["x"] if v.params["by"] == "masks" else 9.0)
     assert search.ranking()[0][0].params == {"x": 64, "by": "masks"}
+
+
+def test_a_space_too_large_to_list_is_searched_within_its_constraint():
+    axes = {f"axis{number}": tuple(range(10)) for number in range(9)}
+    space = Space((Branch("launch", axes, lambda p: p["axis0"] + p["axis1"] <= 12),))
+    best = [8, 2, 6, 4, 4, 1, 4, 7, 5]
+
+    def cone(variant):
+        return 1 + 0.1 * math.dist(variant.params.values(), best)
+
+    search = Search(space, {})
+    asked = drive(search, cone, in_flight=8)
+    assert len(asked) == len(set(asked))
+    assert all(variant in space for variant in asked)
+    assert list(search.ranking()[0][0].params.values()) == best
+
+
+def test_of_equally_promising_points_it_prefers_those_that_build_quickly():
+    def dear_picks(cost):
+        search, picks = Search(Space((Branch("launch", {"x": POWERS, "y": POWERS}),)), {}), []
+        for _ in range(14):
+            picks.append(variant := search.ask())
+            search.tell(variant, 1.0, cost(variant.params["x"]))
+        return sum(math.log2(variant.params["x"]) for variant in picks)
+
+    assert dear_picks(lambda x: x) < dear_picks(lambda x: 1) < dear_picks(lambda x: 1 / x)
 
 
 def structures(costs, same=(), late=()):
@@ -96,11 +130,11 @@ def structures(costs, same=(), late=()):
 
     async def screen(variant):
         timed.append(changes(variant))
-        return math.prod(costs.get(change, 1.5) for change in changes(variant))
+        return Screened(math.prod(costs.get(change, 1.5) for change in changes(variant)))
 
     async def run_study(study, try_one):
         while (point := study.ask()) is not None:
-            study.tell(point, await try_one(point))
+            study.tell(point, *await try_one(point))
 
     search = CompletingSearch({}, stock, complete, screen, run_study)
     asyncio.run(search.run(Space((branch,))))
@@ -116,4 +150,4 @@ def test_each_structure_gets_one_try_and_only_those_that_gain_are_combined():
 
 def test_a_structure_that_changes_no_code_is_not_timed_and_one_cut_short_is_left_open():
     search, timed = structures({}, same=["1d", "looped"], late=["4"])
-    assert (timed, search.is_finished) == ([{"4"}, {"2d"}, {"16"}], False)
+    assert (timed, search.is_finished) == ([{"2d"}, {"4"}, {"16"}], False)

@@ -127,3 +127,24 @@ def test_a_bad_location_is_refused_without_its_password(url, tmp_path, monkeypat
         Database(url, writable=True)
     assert "hunter2" not in str(refusal.value)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("writable", [False, True])
+def test_a_database_of_the_first_format_opens_whole(db, writable):
+    def contents():
+        with closing(sqlite3.connect(db)) as connection:
+            connection.row_factory = sqlite3.Row
+            rows = (connection.execute(f"select * from {name}") for name in schema.metadata.tables)
+            return [{k: v for k, v in dict(r).items() if v is not None} for t in rows for r in t]
+
+    with closing(sqlite3.connect(db)) as connection:
+        connection.executescript(Path(__file__).with_name("format_0001.sql").read_text())
+    before, stored = contents(), db.read_bytes()
+    database = Database(db, writable=writable)
+    assert contents() == before
+    assert (db.read_bytes() != stored) == writable
+    (trial,) = queries.trials_of(database, 1)
+    assert (trial.seconds, trial.samples) == (1e-3, None)
+    assert queries.current_plan(database, "target", "graph").label == "forward"
+    assert queries.overview(database)["runs"][0]["workload"] == "train.py"
+    assert queries.tasks_screened_in(database, 1)[1].label == "mm"

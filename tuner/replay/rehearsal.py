@@ -4,6 +4,7 @@ import math
 import random
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
 from tunesmith.replay.landscape import Shape
 from tunesmith.replay.ledger import Ledger, Searched
@@ -32,7 +33,7 @@ class Terms:
         member = Member(family, str(shape.sizes), sizes, "kernel" if reuses else None)
         if self.evaluations is None:
             return Manner(member, self.sampler, seed)
-        # Those that are given are all spent, and no shape goes without.
+        # Those that are given are all spent.
         return Manner(member, self.sampler, seed, 0.0, min(FIRST_BATCH, self.evaluations // 2))
 
 
@@ -40,15 +41,24 @@ def rehearse(shapes: list[Shape], terms: Terms, seed: int) -> Ledger:
     """These shapes share what they learn, their binaries and their evaluations."""
     ledger, scheduler, family = Ledger(shapes, seed), Scheduler(IN_FLIGHT), Family()
     searched: dict[Claim, Searched] = {}
+    left = math.inf if terms.evaluations is None else terms.evaluations * len(shapes)
+
+    def may_go_on(claim: Claim, bid: float) -> bool:
+        """No shape goes without."""
+        return left > len(unstarted) - (claim in unstarted)
+
     for each in random.Random(seed).sample(ledger.searches, len(shapes)):
         search = Search(each.shape.space, {}, manner=terms.manner(family, each.shape, seed))
         # Regret is a ratio, so a slow shape counts for no more than a quick one.
-        scheduler.add(claim := Claim(search, weight=1.0))
+        claim = Claim(search, weight=1.0)
+        claim.may_go_on = partial(may_go_on, claim)
+        scheduler.add(claim)
         searched[claim] = each
-    left = math.inf if terms.evaluations is None else terms.evaluations * len(shapes)
+    unstarted = set(searched)
     in_flight: deque[Turn] = deque()
     while True:
-        while left and (turn := scheduler.next_turn()):
+        while turn := scheduler.next_turn():
+            unstarted.discard(turn.claim)
             in_flight.append(turn)
             left -= 1
         if not in_flight:

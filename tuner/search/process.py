@@ -1,14 +1,12 @@
-"""A Gaussian process over numbered points, updated a point at a time.
+"""A Gaussian process over numbered points, updated as points are taken.
 
 Its variance depends only on which points are taken, so one that is still pending already keeps
 proposals away from itself. A fit from scratch, as libraries make, would cost more than a trial.
 """
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.lapack import sposv
+from scipy.linalg.lapack import sposv, spotrf, strtri
 
 from tunesmith.search.grid import Floats
 
@@ -22,46 +20,37 @@ _FIRST_ROWS = 64
 class Process:
     def __init__(self, features: Floats) -> None:
         self.taken: list[int] = []
+        self._absorbed = 0  # the others wait until they matter, as many cost little more than one
         self._features = features[:, :0]
         self._lengths: Floats = np.zeros(0, np.float32)
-        self.variance: Floats = np.zeros(0, np.float32)
+        self._variance: Floats = np.zeros(0, np.float32)
         self._whitener = np.zeros((_FIRST_ROWS, _FIRST_ROWS), np.float32)  # inverse Cholesky factor
         self._basis = np.empty((_FIRST_ROWS, 0), np.float32)  # whitened covariances with all points
         self.extend(features)
 
     def extend(self, features: Floats) -> None:
-        known, count = len(self.variance), len(self.taken)
+        known, count = len(self._variance), self._absorbed
         self._features = np.hstack([self._features, features])
         self._lengths = (self._features**2).sum(0)
         new = np.empty((len(self._basis), features.shape[1]), np.float32)
-        if count:
-            covariances = [self._covariance(point, slice(known, None)) for point in self.taken]
-            new[:count] = self._whitener[:count, :count] @ np.array(covariances)
+        covariances = self._covariances(self.taken[:count], slice(known, None))
+        new[:count] = self._whitener[:count, :count] @ covariances
         self._basis = np.hstack([self._basis, new]) if known else new
-        left = np.maximum(_PRIOR_VARIANCE - (new[:count] ** 2).sum(0), _LEAST_VARIANCE)
-        self.variance = np.concatenate([self.variance, left])
+        left = _PRIOR_VARIANCE - (new[:count] ** 2).sum(0)
+        self._variance = np.concatenate([self._variance, left])
 
     def take(self, point: int) -> int:
         """Returns its place among the values that `whitened` is given."""
-        count = len(self.taken)
-        if count == len(self._basis):
-            self._basis = np.vstack([self._basis, np.empty_like(self._basis)])
-            self._whitener = np.pad(self._whitener, (0, count))
-        earlier = self._basis[:count, point].copy()
-        scale = 1 / math.sqrt(self.variance[point] + _NOISE)
-        row = self._covariance(point, slice(None))
-        row[point] += _ROUGH
-        row -= earlier @ self._basis[:count]
-        row *= scale
-        self._basis[count] = row
-        self.variance = np.maximum(self.variance - row * row, _LEAST_VARIANCE)
-        self._whitener[count, :count] = -scale * (earlier @ self._whitener[:count, :count])
-        self._whitener[count, count] = scale
         self.taken.append(point)
-        return count
+        return len(self.taken) - 1
+
+    def deviation(self) -> Floats:
+        self._absorb()
+        return np.sqrt(np.maximum(self._variance, _LEAST_VARIANCE))
 
     def whitened(self, values: Floats, pending: NDArray[np.intp]) -> Floats:
         """Of a column for each function. Pending rows count as what the others predict for them."""
+        self._absorb()
         whitener = self._whitener[: len(values), : len(values)]
         white: Floats = whitener @ values
         if len(pending):
@@ -73,11 +62,31 @@ class Process:
         """At every point, for one column of whitened values."""
         return white @ self._basis[: len(white)]
 
-    def _covariance(self, point: int, others: slice) -> Floats:
-        """Matérn 5/2."""
-        squares = (-2 * self._features[:, point]) @ self._features[:, others]
-        squares += self._lengths[others]
-        squares += self._lengths[point]
-        apart = np.sqrt(5 * np.abs(squares))
-        covariance: Floats = (1 + apart * (1 + apart / 3)) * np.exp(-apart) + _LEVEL
-        return covariance
+    def _absorb(self) -> None:
+        old, count = self._absorbed, len(self.taken)
+        if not (points := self.taken[old:]):
+            return
+        while count > len(self._basis):
+            self._whitener = np.pad(self._whitener, (0, len(self._basis)))
+            self._basis = np.vstack([self._basis, np.empty_like(self._basis)])
+        earlier, diagonal = self._basis[:old, points].T, np.arange(len(points))
+        rows = self._covariances(points, slice(None))
+        rows[diagonal, points] += _ROUGH
+        rows -= earlier @ self._basis[:old]
+        among = rows[:, points]
+        among[diagonal, diagonal] += _NOISE
+        inverse = strtri(spotrf(among, lower=True)[0], lower=True)[0]
+        rows = np.dot(inverse, rows, out=self._basis[old:count])
+        self._variance -= np.einsum("ij,ij->j", rows, rows)
+        self._whitener[old:count, :old] = -inverse @ (earlier @ self._whitener[:old, :old])
+        self._whitener[old:count, old:count] = inverse
+        self._absorbed = count
+
+    def _covariances(self, points: list[int], others: slice) -> Floats:
+        """Matérn 5/2, with a row for each of the points."""
+        apart = (-10 * self._features[:, points].T) @ self._features[:, others]
+        apart += 5 * self._lengths[others]
+        apart += 5 * self._lengths[points, None]
+        np.sqrt(np.abs(apart, out=apart), out=apart)
+        covariances: Floats = (1 + apart * (1 + apart / 3)) * np.exp(-apart) + _LEVEL
+        return covariances

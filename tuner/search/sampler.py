@@ -64,8 +64,11 @@ class SurrogateSampler(BaseSampler):
             return {}
         levels = {name: _levels(each) for name, each in search_space.items()}
         with self._lock:
-            choice = self._explorer_of(study, levels).choice()
-            places = zip(levels.items(), choice.point if choice else (), strict=False)
+            if (choice := self._explorer_of(study, levels).choice()) is None:
+                return {
+                    n: self.sample_independent(study, trial, n, d) for n, d in search_space.items()
+                }
+            places = zip(levels.items(), choice.point, strict=True)
             params = {name: known[value] for (name, known), value in places}
             self._proposed[trial.number] = params
         return params

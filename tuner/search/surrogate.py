@@ -81,7 +81,7 @@ class Surrogate:
         relatives = [each for each in family if each.timed and each is not self]
         self.catch_up()
         process = self._process
-        deviation = self._scale * np.sqrt(process.variance)
+        deviation = self._scale * process.deviation()
         if not relatives:
             return Forecast(self._prior + self._own_surprise(), deviation)
         surprises = np.array([each._own_surprise() for each in relatives])

@@ -1,0 +1,92 @@
+import math
+from collections import Counter, deque
+from types import SimpleNamespace
+
+from tunesmith.coordinator.families import Families
+from tunesmith.search.branch import Manner
+from tunesmith.search.explorer import Member
+from tunesmith.search.family import Family
+from tunesmith.search.scheduler import Claim, Scheduler
+from tunesmith.search.search import Screened, Search
+from tunesmith.space.space import Branch, Space
+from tunesmith.space.variant import Variant
+from tunesmith.storage.database import Database
+from tunesmith.storage.journal import Journal
+from tunesmith.storage.records import TaskRecord, TrialRecord
+
+SPACE = Space((Branch("launch", dict.fromkeys("xyz", tuple(range(9)))),))
+
+
+def cone(variant, top=(7, 1, 6)):
+    return 1 + 0.2 * math.dist(variant.params.values(), top)
+
+
+def schedule(claims, most=math.inf):
+    """The turns that four builders are given."""
+    scheduler, turns, in_flight = Scheduler(4), [], deque()
+    for claim in claims:
+        scheduler.add(claim)
+    while True:
+        while len(turns) < most and (turn := scheduler.next_turn()):
+            turns.append(turn)
+            in_flight.append(turn)
+        assert sum(turn.builds for turn in in_flight) <= 4
+        if not in_flight:
+            return scheduler, turns
+        turn = in_flight.popleft()
+        scheduler.end(turn, Screened(claims[turn.claim](turn.variant)))
+
+
+def test_each_binary_is_built_once_and_timed_on_every_shape_that_can_use_it():
+    family, narrow = (
+        Family(),
+        Space((Branch("launch", SPACE.branches[0].axes, lambda p: p["x"] < 4),)),
+    )
+    first, second, third = (
+        Claim(Search(space, {}, manner=Manner(Member(family, n, {"n": 2**n}, "kernel"))), 1)
+        for n, space in enumerate([SPACE, SPACE, narrow])
+    )
+    scheduler, turns = schedule({first: cone, second: lambda v: cone(v, (1, 1, 1)), third: cone})
+    built = [turn.variant for turn in turns if turn.builds]
+    timed = {c: sorted(t.variant for t in turns if t.claim is c) for c in (first, second, third)}
+    assert timed[first] == timed[second] == sorted(built)
+    assert timed[third] == sorted(variant for variant in built if variant in narrow)
+    assert [claim.search.ranking()[0][1] for claim in (first, second)] == [1, 1]
+    assert len(scheduler.spent()) == 3
+
+
+def test_builders_go_to_the_task_with_the_most_to_gain_until_it_has_converged():
+    def shares(most):
+        light, heavy = (Claim(Search(SPACE, {}), weight) for weight in (1, 20))
+        turns = Counter(turn.claim for turn in schedule({light: cone, heavy: cone}, most)[1])
+        return turns[light], turns[heavy]
+
+    light, heavy = shares(30)
+    assert heavy > 3 * light
+    assert all(40 < count < 150 for count in shares(math.inf))
+
+
+def test_trials_stored_for_another_size_and_gpu_are_the_prior(db):
+    journal = Journal(Database(db, writable=True), "test")
+
+    def task(model, size, family="kernel"):
+        target = SimpleNamespace(key=model, device="cuda", to_json=lambda: {"device": "cuda"})
+        record = TaskRecord(f"{family} {size}", "kernel", "", {}, family, {"n": size})
+        task_id = journal.add_task(target, record)
+        return SimpleNamespace(target=target, record=record, binaries=None), task_id
+
+    _, earlier = task("A100", 1000)
+    for _, variant, _ in schedule({Claim(Search(SPACE, {}), 1): cone})[1]:
+        journal.queue_trial(
+            earlier, TrialRecord("screen", variant.to_json(), "ok", None, cone(variant), 2)
+        )
+    journal.add_trial(earlier, TrialRecord("screen", "damaged", "ok", None, 1, 2))
+    journal.add_trial(
+        earlier, TrialRecord("screen", Variant.of("launch", {"x": 99}).to_json(), "failed")
+    )
+
+    def first_time(family):
+        member = Families(journal.database).member(*task("H100", 2000, family))
+        return cone(Search(SPACE, {}, manner=Manner(member)).ask())
+
+    assert first_time("kernel") <= 1.2 < 1.9 < first_time("another kernel")
