@@ -28,7 +28,7 @@ import cold
 SHAPES = [(4096, 4096, 4096), (8192, 3072, 768), (320, 14336, 4096), (16, 4096, 4096)]
 SAMPLE = 48  # for stock, which needs half a minute for them
 if cold.REHEARSAL:
-    SHAPES, SAMPLE = [(32, 32, 32), (16, 32, 64)], 2
+    SHAPES, SAMPLE = [(32, 16, 32), (16, 16, 32)], 2
 WITHIN = 1.02
 FINALISTS = 8  # of the exhaustive search, for each shape
 KEY = ["M", "N", "K"]
