@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch
 EXTRAS ?= test,lint
-QUIET = tests/coordinator tests/workers tests/profile tests/gpu tests/cli/test_job.py tests/test_api.py
+QUIET = tests/coordinator tests/workers tests/profile tests/gpu tests/cli/test_job.py tests/test_api.py \
+	tests/handwritten/test_tuning.py
 BIN = $(abspath $(VENV))/bin
 
 .PHONY: install demo test test-compiler lint clean

@@ -78,11 +78,12 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(file, tmp_path):
         (f"{HEADER}\n1,1,1,1,ok,1,,2\n1,1,1,2,ok,1,,fast", "line 3: samples_us has 'fast'"),
         (f"{HEADER}\n1,1,1,1,ok,1,,2\n1,1,1,1,ok,1,,3", "line 3: an earlier line"),
         (f"{HEADER}\n1,,1,1,ok,1,,2", "config.x is empty"),
+        (f'{HEADER}\n"16,384",1,1,1,ok,1,,2', "thousands separator"),
         (f"{HEADER}\n1,1,1,1,fine,1,,2", "status 'fine'"),
         (f"{HEADER}\n1,1,1,1,compile_error,1,,", "no row whose status is ok"),
         ("\n".join(made_up_lines()), "more than 1,000 rows"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, monkeypatch, text, message):
     monkeypatch.setattr(reading, "MOST_ROWS", 1000)

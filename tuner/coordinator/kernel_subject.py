@@ -11,12 +11,11 @@ from tunesmith.digest import digest
 from tunesmith.handwritten import stored
 from tunesmith.handwritten.candidate import ConfigCandidate
 from tunesmith.handwritten.captured import CapturedLaunch, Specimen
-from tunesmith.handwritten.configs import CONFIG
 from tunesmith.handwritten.plan import KERNEL, Entry, KernelPlan
 from tunesmith.handwritten.problem import LaunchProblem
 from tunesmith.space.ranges import SizeRange
 from tunesmith.space.space import Branch, Space
-from tunesmith.space.variant import STOCK, Value, Variant
+from tunesmith.space.variant import CONFIG, STOCK, Value, Variant
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import TaskRecord
 from tunesmith.workers.errors import TrialError

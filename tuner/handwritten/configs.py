@@ -8,9 +8,8 @@ import triton
 
 from tunesmith.compiler.triton_source import describe
 from tunesmith.space.space import Branch
-from tunesmith.space.variant import Value, Variant
+from tunesmith.space.variant import CONFIG, Value, Variant
 
-CONFIG = "config"  # the name of every variant of a handwritten kernel
 WARPS, STAGES = "num_warps", "num_stages"
 OPTIONS = (WARPS, STAGES, "num_ctas", "maxnreg", "ir_override")  # the compiler's own
 UNSET = "(unset)"  # where only other configurations of the list have this parameter

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any
 
 from tunesmith.errors import TunesmithError
-from tunesmith.handwritten.configs import CONFIG, Codec, Scope, encoded
+from tunesmith.handwritten.configs import Codec, Scope, encoded
 from tunesmith.space.space import Branch
-from tunesmith.space.variant import Value, Variant
+from tunesmith.space.variant import CONFIG, Value, Variant
 
 _VOTERS = 7  # an odd few: each costs a compile, and the search learns from them too
 _MOST_LOOKED_AT = 200_000  # points, for a legal one; about two seconds

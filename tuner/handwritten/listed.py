@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tunesmith.handwritten.configs import (
-    CONFIG,
     OPTIONS,
     STAGES,
     WARPS,
@@ -15,7 +14,7 @@ from tunesmith.handwritten.configs import (
     own_settings,
 )
 from tunesmith.space.space import Branch
-from tunesmith.space.variant import Value, Variant
+from tunesmith.space.variant import CONFIG, Value, Variant
 
 _MOST_WARPS = 32  # a block holds at most 1,024 threads
 _LEAST_BLOCK = 16  # an axis with no larger value is a count or a switch, unless it is named a block

@@ -3,6 +3,7 @@
 import csv
 import lzma
 import math
+import re
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from tunesmith.space.variant import LAUNCH, Value
 SHAPE, CONFIG = "shape.", "config."
 COLUMNS = ("status", "compile_s", "binary", "shared_bytes", "registers", "spills", "samples_us")
 MOST_ROWS = 1_000_000
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.\s']\d{3})+")
 _NEEDED = ("status", "compile_s", "samples_us")
 _STATUSES = ("ok", "out_of_shared_memory", "compile_error", "wrong", "crashed", "timeout")
 
@@ -49,7 +51,9 @@ class Landscape:
 def read_landscape(path: Path) -> Landscape:
     """Raises TunesmithError, with the line and the cause."""
     table = _read_table(path)
-    sizes, axes = ([n for n in table.columns if n.startswith(kind)] for kind in (SHAPE, CONFIG))
+    sizes, axes = (
+        sorted(n for n in table.columns if n.startswith(kind)) for kind in (SHAPE, CONFIG)
+    )
     if missing := [name for name in _NEEDED if name not in table] + [f"{CONFIG}*"] * (not axes):
         raise TunesmithError(
             f"The first line of {path} must name the columns, and lacks {', '.join(missing)}. "
@@ -65,6 +69,8 @@ def read_landscape(path: Path) -> Landscape:
             row, of_shape = _row(*texts), rows.setdefault(key[: len(sizes)], {})
             if "" in key:
                 raise ValueError(f"{list(keys)[key.index('')]} is empty")
+            if grouped := next(filter(_GROUPED.fullmatch, map(str, key)), None):
+                raise ValueError(f"'{grouped}' must be written with no thousands separator")
             if of_shape.setdefault(key[len(sizes) :], row) != row:
                 raise ValueError("an earlier line gives this shape and configuration other values")
         except ValueError as error:

@@ -11,7 +11,7 @@ from tunesmith.search.samplers import OURS
 from tunesmith.search.study import study_of
 from tunesmith.search.surrogate import POWER
 from tunesmith.space.space import Branch
-from tunesmith.space.variant import LAUNCH, Value
+from tunesmith.space.variant import CONFIG, LAUNCH, Value
 
 # Gains are shares of the task's time.
 FIRST_GAIN = 0.1  # from what is like nothing tried so far
@@ -28,7 +28,6 @@ _MOST_TRIALS = 500  # a search that long is following noise
 _REACH, _REACH_IN_TRIALS = 0.5, 4.0
 _WORTH_COMBINING = 0.97  # of the start's time; a screen cannot show a smaller gain
 _FAILURES, _FAILURES_OF_A_KERNEL = 3, 32  # with no success, the rest are taken to fail too
-_KERNEL_SIZED = 32  # points; a space that is one branch of more is one kernel's configurations
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Offer(NamedTuple):
 
 
 class BranchSearch:
-    def __init__(self, branch: Branch, manner: Manner, *, is_only: bool) -> None:
+    def __init__(self, branch: Branch, manner: Manner) -> None:
         self.branch = branch
         luck = np.random.default_rng(manner.seed)
         self.explorer = explorer = Explorer(branch, manner.member, luck)
@@ -58,8 +57,7 @@ class BranchSearch:
         self._since_progress = 0.0  # trials
         self._reused: set[Point] = set()  # chosen by relatives, for their own sizes
         # One configuration says little of a kernel, so these are searched whatever the first gives.
-        is_kernel = branch.name == LAUNCH or (is_only and explorer.size > _KERNEL_SIZED)
-        self._is_kernel = is_kernel and branch.is_ordered
+        self._is_kernel = branch.name in (LAUNCH, CONFIG)
         self._results: dict[Point, float | None] = {}
         settings = ((axis, value) for axis, values in branch.axes.items() for value in values)
         self._untried_methods: set[tuple[str, Value]]

@@ -29,8 +29,7 @@ class Search:
         manner: Manner | None = None,
     ) -> None:
         self.manner = manner = manner or Manner()
-        is_only = len(space.branches) == 1
-        self._branches = {b.name: BranchSearch(b, manner, is_only=is_only) for b in space.branches}
+        self._branches = {b.name: BranchSearch(b, manner) for b in space.branches}
         self._seeds = deque(seed for seed in seeds if seed in space)
         self._results: dict[Variant, float | None] = {}
         self._pending: set[Variant] = set()

@@ -67,6 +67,7 @@ STOCK = Variant("stock")
 ATEN = Variant("aten")
 STRUCTURE = "structure"
 LAUNCH = "launch"
+CONFIG = "config"  # of a handwritten kernel
 PINNED = "pinned"  # the launch that stock settled on
 # How the keys begin: of a kernel, and of anything else that stock chose by benchmarking.
 KERNEL, MEASURED = "kernel", "measured"
