@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import cli, succeeded
 from tunesmith.errors import TunesmithError
+from tunesmith.exchange.export import Request, exported
 from tunesmith.replay import landscape as reading
-from tunesmith.replay.export import export_run
 from tunesmith.replay.landscape import read_landscape
 from tunesmith.replay.rehearsal import Terms, rehearse
 from tunesmith.replay.score import score
@@ -95,7 +95,7 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, monkeypatch, text, messa
 def test_a_run_is_exported_in_the_format_that_replay_reads(db, tmp_path):
     journal = Journal(Database(db, writable=True), "test")
     with pytest.raises(TunesmithError, match="no run with trials"):
-        export_run(journal.database, None, tmp_path)
+        exported(journal.database, Request("landscape", tmp_path))
     target = SimpleNamespace(key="target", to_json=dict)
     variants = [Variant("aten"), *(Variant.of("=split", {"parts": n}) for n in (2, 4))]
     for size in (10, 20):
@@ -105,9 +105,13 @@ def test_a_run_is_exported_in_the_format_that_replay_reads(db, tmp_path):
             trial = TrialRecord("screen", variant.to_json(), "ok", None, size * place * 1e-6, 1.0)
             journal.add_trial(task, trial)
     journal.add_trial(task, TrialRecord("final", variants[0].to_json(), "wrong"))
-    (path,) = export_run(journal.database, None, tmp_path / "out")
+    (path,) = exported(journal.database, Request("landscape", tmp_path / "out")).files
     assert path == tmp_path / "out" / "mm-1.csv"
     assert ",=" not in path.read_text()
     shapes = read_landscape(path).shapes
     assert [(s.sizes, s.optimum) for s in shapes] == [({"rows": 10}, 10), ({"rows": 20}, 40)]
     assert score(read_landscape(path), Terms(), 1).regret == 0
+    path.write_text("the user's own")
+    with pytest.raises(TunesmithError, match="--force"):
+        exported(journal.database, Request("landscape", tmp_path / "out"))
+    assert path.read_text() == "the user's own"

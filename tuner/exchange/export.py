@@ -14,7 +14,7 @@ _OPTIONS = {
     VLLM: _MOE_OPTIONS,
     SGLANG: _MOE_OPTIONS,
     "python": ("kernel", "force"),
-    "landscape": ("run",),
+    "landscape": ("run", "force"),
 }
 
 
@@ -57,14 +57,22 @@ def _python(database: Database, request: Request) -> Receipt:
     source, path = config_lists(winners(database, request.kernel)), request.path
     if path is None:
         return Receipt(source)
-    if path.exists() and not request.force and files.read(path) != f"{source}\n".encode():
-        raise TunesmithError(f"{path} exists. Give --force to replace it, or name another file.")
-    files.write(path, f"{source}\n")
-    return Receipt(str(path), [path])
+    return _written({path: f"{source}\n"}, request)
 
 
 def _landscape(database: Database, request: Request) -> Receipt:
-    from tunesmith.replay.export import export_run
+    from tunesmith.replay.export import landscapes_of
 
-    paths = export_run(database, request.run, request.path or Path())
-    return Receipt("\n".join(map(str, paths)), paths)
+    folder, texts = request.path or Path(), landscapes_of(database, request.run)
+    return _written({folder / name: text for name, text in texts.items()}, request)
+
+
+def _written(texts: dict[Path, str], request: Request) -> Receipt:
+    for path, text in texts.items():
+        if path.exists() and not request.force and not files.holds(path, text):
+            raise TunesmithError(
+                f"{path} exists. Give --force to replace it, or name another place."
+            )
+    for path, text in texts.items():
+        files.write(path, text)
+    return Receipt("\n".join(map(str, texts)), [*texts])

@@ -1,10 +1,10 @@
 """A run's trials as landscapes, a file for each family of tasks."""
 
 import csv
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from tunesmith.errors import TunesmithError
 from tunesmith.replay.landscape import COLUMNS, CONFIG, SHAPE
@@ -19,8 +19,8 @@ _ABSENT = "none"  # an axis that this variant's rule does not have
 _NAME_LENGTH = 60
 
 
-def export_run(database: Database, run: int | None, folder: Path) -> list[Path]:
-    """The tasks that it worked on, by default the latest run's, with all their trials so far."""
+def landscapes_of(database: Database, run: int | None) -> dict[str, str]:
+    """By file name: its tasks, by default the latest run's, with all their trials."""
     run = queries.latest_run(database) if run is None else run
     if run is None or not (tasks := queries.tasks_screened_in(database, run)):
         which = "no run" if run is None else f"no run {run}"
@@ -28,17 +28,12 @@ def export_run(database: Database, run: int | None, folder: Path) -> list[Path]:
     families: dict[str, dict[int, TaskRecord]] = defaultdict(dict)
     for task_id, task in tasks.items():
         families[task.family or task.key][task_id] = task
-    paths = []
+    texts = {}
     for members in families.values():
         first = min(members)
         name = re.sub(r"\W+", "_", members[first].label.split()[0])[:_NAME_LENGTH].strip("_")
-        paths.append(folder / f"{name}-{first}.csv")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            _write(paths[-1], list(_rows(database, members)))
-        except OSError as error:
-            raise TunesmithError(f"{paths[-1]} cannot be written: {error.strerror}") from None
-    return paths
+        texts[f"{name}-{first}.csv"] = _as_csv(list(_rows(database, members)))
+    return texts
 
 
 def _rows(database: Database, members: dict[int, TaskRecord]) -> Iterator[Cells]:
@@ -85,14 +80,15 @@ def _measured(trial: TrialRecord) -> Cells:
     }
 
 
-def _write(path: Path, rows: list[Cells]) -> None:
+def _as_csv(rows: list[Cells]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
     keys = [name for kind in (SHAPE, CONFIG) for name in names if name.startswith(kind)]
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, [*keys, *COLUMNS])
-        writer.writeheader()
-        for row in rows:
-            writer.writerow(dict.fromkeys(keys, _ABSENT) | {k: _inert(v) for k, v in row.items()})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*keys, *COLUMNS], lineterminator="\n")
+    writer.writeheader()
+    for row in rows:
+        writer.writerow(dict.fromkeys(keys, _ABSENT) | {k: _inert(v) for k, v in row.items()})
+    return text.getvalue()
 
 
 def _inert(cell: object) -> object:
