@@ -16,9 +16,11 @@ from tunesmith.replay.rehearsal import Terms
 from tunesmith.replay.score import score, score_of
 
 PLENTY = 300  # evaluations for each shape, so that hindsight and not a rule ends the search
+HAS_MET = attrgetter("has_met_close")
 GOALS = [
     ("the mean regret is 2%", "compile_seconds_to_2_percent", lambda search: False),
-    ("every shape has met one within 2%", "compile_seconds_to_meet", attrgetter("has_met_close")),
+    ("every shape has met one within 2%", "compile_seconds_to_meet", lambda search: False),
+    ("the same, if only descent stops each shape there", "compile_seconds_to_meet", HAS_MET),
 ]
 
 
@@ -49,7 +51,7 @@ def descend(shape, luck):
 
 
 def descents(shapes, seed, evaluations, has_arrived):
-    """The shapes take turns, with one compile cache. Each stops with hindsight."""
+    """The shapes take turns, with one compile cache."""
     ledger = Ledger(shapes, seed)
     going = {id(each): (descend(each.shape, random.Random(seed)), None) for each in ledger.searches}
     for turn in range(evaluations):

@@ -104,6 +104,13 @@ def test_a_space_too_large_to_list_is_searched_within_its_constraint():
     assert list(search.ranking()[0][0].params.values()) == best
 
 
+def test_a_long_axis_is_searched_as_well_as_a_short_one():
+    search = Search(Space((Branch("config", {"chunk": tuple(range(1, 4097))}),)), {})
+    asked = drive(search, lambda v: 1 + abs(v.params["chunk"] - 3000) / 1000, in_flight=8)
+    assert search.ranking()[0][1] < 1.02
+    assert len(asked) < 100
+
+
 def test_of_equally_promising_points_it_prefers_those_that_build_quickly():
     def dear_picks(cost):
         search, picks = Search(Space((Branch("launch", {"x": POWERS, "y": POWERS}),)), {}), []

@@ -55,6 +55,14 @@ def test_each_binary_is_built_once_and_timed_on_every_shape_that_can_use_it():
     assert len(scheduler.spent()) == 3
 
 
+def test_a_relatives_numbers_do_not_stand_in_for_truth_values():
+    family = Family()
+    for name, values in enumerate([(0, 1), (False, True)]):
+        space = Space((Branch("config", {"even": values, "x": (1, 2, 3)}),))
+        claim = Claim(Search(space, {}, manner=Manner(Member(family, name))), 1)
+        assert all(turn.variant in space for turn in schedule({claim: lambda _: 1.0})[1])
+
+
 def test_builders_go_to_the_task_with_the_most_to_gain_until_it_has_converged():
     def shares(most):
         light, heavy = (Claim(Search(SPACE, {}), weight) for weight in (1, 20))
@@ -84,6 +92,13 @@ def test_trials_stored_for_another_size_and_gpu_are_the_prior(db):
     journal.add_trial(
         earlier, TrialRecord("screen", Variant.of("launch", {"x": 99}).to_json(), "failed")
     )
+
+    for size, damage in enumerate([{"n": "big"}, [1], {"n": 2000}], 1):
+        target = task("A100", size)[0].target
+        damaged = journal.add_task(target, TaskRecord(str(size), "", "", {}, "kernel", damage))
+        for variant in list(SPACE)[:2]:
+            trial = TrialRecord("screen", variant.to_json(), "ok", None, math.inf, 2)
+            journal.add_trial(damaged, trial)
 
     def first_time(family):
         member = Families(journal.database).member(*task("H100", 2000, family))

@@ -34,7 +34,7 @@ async def decide(
     earlier = next((each for each in decisions if each.task_id == task_id), None)
     incumbent = earlier if earlier and variants_in([earlier], task) else None
     is_valid = incumbent or (earlier and earlier.variant == STOCK.to_json())
-    if earlier and is_valid and earlier.searched == task.space.key:
+    if earlier and is_valid and earlier.searched in task.searches:
         return earlier
     if not services.clock.search_seconds_left:
         return incumbent
@@ -79,7 +79,7 @@ class _Deciding:
             self._search = NestedSearch(history, self._screen, self._run_study, manner)
 
     async def run(self, incumbent: DecisionRecord | None, seeds: list[Variant]) -> DecisionRecord:
-        space_key = self._task.space.key
+        space_key = self._task.searches[0]
         try:
             await self._open()
         except TrialError as error:

@@ -1,5 +1,6 @@
 """The families of a job's tasks, each begun with what the database knows of its nearest members."""
 
+import math
 from contextlib import suppress
 
 from tunesmith.coordinator.task import Task
@@ -9,9 +10,10 @@ from tunesmith.search.features import distance
 from tunesmith.space.variant import Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
+from tunesmith.storage.errors import StorageError
 from tunesmith.workers.recent import Recent
 
-_KEPT = 16  # families; one that is needed again is read again
+_KEPT = 4  # families, of up to hundreds of megabytes; one that is needed again is read again
 _RECALLED = 12  # tasks
 
 
@@ -26,17 +28,25 @@ class Families:
             return Member(sizes=sizes)
         family = self._families.get((task.target.key, name))
         if family is None:
-            family = Family(self._relatives(name, task, task_id))
+            family = Family()
+            with suppress(StorageError):  # the next write reports a database that is down
+                family = Family(self._relatives(name, task, task_id))
             self._families.put((task.target.key, name), family)
         return Member(family, task_id, sizes, task.binaries)
 
     def _relatives(self, family: str, task: Task, task_id: int) -> tuple[Relative, ...]:
-        """On any model and version of the same kind of device."""
-        known = queries.tried_in_family(self._database, family, task.target.device)
+        """On any model and version of the same kind of device. Damaged ones are no prior."""
+        stored = queries.tried_in_family(self._database, family, task.target.device)
+        known = {each: sizes for each, sizes in stored.items() if _are_sizes(sizes)}
         known.pop(task_id, None)
         nearest = sorted(known, key=lambda each: distance(task.record.sizes or {}, known[each]))
         results: dict[int, dict[Variant, float | None]] = {each: {} for each in nearest[:_RECALLED]}
         for relative, variant, ratio in queries.ratios_of(self._database, list(results)):
             with suppress(ValueError):
-                results[relative][Variant.from_json(variant)] = ratio
+                if ratio is None or 0 < ratio < math.inf:
+                    results[relative][Variant.from_json(variant)] = ratio
         return tuple(Relative(each, known[each], results[each]) for each in reversed(results))
+
+
+def _are_sizes(sizes: object) -> bool:
+    return isinstance(sizes, dict) and all(type(size) is int for size in sizes.values())

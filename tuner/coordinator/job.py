@@ -43,9 +43,10 @@ def run_job(workload: Workload, settings: Settings, folder: Path) -> Result:
     subjects, kernels = untuned_subjects(workload, database), _untuned_kernels(workload, database)
     if subjects or kernels:
         journal = Journal(database, workload.name)
+        job = _Job(workload, subjects, kernels, journal, clock, progress, settings)
         ending = "failed"
         try:
-            ending = _Job(subjects, kernels, journal, clock, progress, settings).run(folder)
+            ending = job.run(folder)
         finally:
             spent = progress.spent()
             journal.end(ending, time.monotonic() - started, asdict(spent))
@@ -65,6 +66,7 @@ def _untuned_kernels(workload: Workload, database: Database) -> "list[KernelSubj
 
 @dataclass(frozen=True)
 class _Job:
+    workload: Workload
     subjects: list[Subject]
     kernels: "list[KernelSubject]"
     journal: Journal
@@ -132,9 +134,15 @@ class _Job:
                         await pool.spare_gpu_memory()
                     await pool.inspect(os.getpid)  # or its imports would count as surveying
                     await tune_subjects(graphs, services)
+                    if self.clock.has_time_for_more and any(each.unfinished for each in kernels):
+                        await tune_kernels(self._reopened_kernels(device), services)
             finally:
                 up = time.monotonic() - started
                 progress.add_pool(PoolUse(device, pool.builders, pool.devices, up, pool.spent()))
+
+    def _reopened_kernels(self, device: str) -> "list[KernelSubject]":
+        self.kernels[:] = _untuned_kernels(self.workload, self.journal.database)
+        return [each for each in self.kernels if each.site.target.device == device]
 
 
 def _first(error: BaseException) -> BaseException:

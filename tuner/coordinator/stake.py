@@ -1,7 +1,7 @@
 """What a task's time is worth to the program, and whether it should keep its seat on a device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 _OUTBID = 0.25  # of a waiting task's bid; to leave and come back costs finals and a new set-up
 
@@ -21,4 +21,5 @@ class Stake:
         return bid < _OUTBID * self.best_waiting()
 
     def part(self, share: float) -> "Stake":
-        return replace(self, seconds=share * self.seconds, runs=None)
+        """It uses its whole's seat, and so has none to give up."""
+        return Stake(share * self.seconds)

@@ -25,8 +25,8 @@ from tunesmith.workers.contest import Contest
 from tunesmith.workers.race import LEAST_GAIN
 
 _LEAST_SHARE = 0.05  # of a structure's time; a smaller kernel keeps stock's launch for now
-_TURN_SHARE = 0.2  # of what is left of a group's turn, for one kernel's launches
-_TOLERANCE = 4.0  # most structures lose, and each has its own kernels
+_TURN_SHARE = 0.2  # of the layer's remaining search time, for one kernel's launches
+_TOLERANCE = 6.0  # most structures lose, and each has its own kernels
 
 
 async def structure_layer(services: Services, subject: Subject) -> list[Use]:
@@ -97,7 +97,7 @@ async def _with_launches(
     is_provisional = False
     for kernel in sorted(kernels, key=lambda kernel: kernel.seconds):
         if kernel.seconds >= _LEAST_SHARE * total and (task := launch_task(kernel)):
-            task = replace(task, tolerance=_TOLERANCE)
+            task = replace(task, tolerance=_TOLERANCE, is_rough=True)
             turn, part = services.for_turn(_TURN_SHARE), stake.part(kernel.seconds / total)
             decision = await decide(task, turn, part, beside=seated)
             if decision is None and not services.clock.search_seconds_left:

@@ -35,6 +35,12 @@ class Task:
     binaries: str | None = None
     required: tuple[Variant, ...] = ()  # tried first, and all of them, whatever the search expects
     tolerance: float = 1.0  # times the usual gain that a further trial must promise
+    is_rough: bool = False  # its search is a quick one, which does not spare another its own
+
+    @property
+    def searches(self) -> list[str]:
+        """What a decision's `searched` may say for it to be final. The first is its own."""
+        return [f"{self.space.key} roughly"] * self.is_rough + [self.space.key]
 
     def holds(self, variant: Variant) -> bool:
         return (variant.outer if self.complete else variant) in self.space

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tunesmith.coordinator.confirm import confirm
-from tunesmith.coordinator.foresight import foreseeing_confirmation
+from tunesmith.coordinator.foresight import Foresight
 from tunesmith.coordinator.history import fallback_for
 from tunesmith.coordinator.layers import LAUNCH, Layer, layers_of
 from tunesmith.coordinator.proposals import Proposal
@@ -23,7 +23,7 @@ _LAYER_IN_CONFIRMATIONS = 1.5  # the least that an inner layer takes: a survey, 
 
 async def tune_subjects(subjects: list[Subject], services: Services) -> None:
     """If it is cancelled, what has been confirmed is published."""
-    open_, clock = subjects, services.clock
+    open_, clock, foresight = subjects, services.clock, Foresight(services)
     if not clock.seconds_left:  # a plan published with no survey would lose its list of sites
         for subject in subjects:
             subject.unfinished = True
@@ -31,7 +31,7 @@ async def tune_subjects(subjects: list[Subject], services: Services) -> None:
     try:
         while open_:
             trials = services.progress.trials
-            await _through_layers(open_, services)
+            await _through_layers(open_, services, foresight)
             # Inner layers may have needed little of the time that was kept for them.
             if not (clock.has_time_for_more and services.progress.trials > trials):
                 break
@@ -42,22 +42,26 @@ async def tune_subjects(subjects: list[Subject], services: Services) -> None:
         for subject in open_:
             subject.publish_unfinished(services.journal)
         raise
+    finally:
+        foresight.close()
 
 
-async def _through_layers(subjects: list[Subject], services: Services) -> None:
+async def _through_layers(
+    subjects: list[Subject], services: Services, foresight: Foresight
+) -> None:
     layers = {subject: layers_of(subject) for subject in subjects}
     waiting = max(layers.values(), key=len)
     for level, layer in enumerate(waiting):
         active = [subject for subject in subjects if layer in layers[subject]]
         services.progress.stage = "surveying"
         # The last layer comes before those in between, as it has the pins.
-        needed = _LAYER_IN_CONFIRMATIONS * services.clock.confirmation_seconds
-        needed *= len(waiting) - level if 0 < level < len(waiting) - 1 else 0
-        found = await together(_uses(subject, layer, services, needed) for subject in active)
+        needed = len(waiting) - level if 0 < level < len(waiting) - 1 else 0
+        has_time = await foresight.has_time_for(_LAYER_IN_CONFIRMATIONS * needed)
+        found = await together(_uses(subject, layer, services, has_time) for subject in active)
         uses = dict(zip(active, found, strict=True))
         services.clock.begin_layer(layer.weight / sum(each.weight for each in waiting[level:]))
-        with foreseeing_confirmation(active if level == 0 else [], services):
-            decisions = await _decide(uses, services)
+        foresight.begin(active)
+        decisions = await _decide(uses, services)
         services.progress.stage = "confirming"
         await together(
             _conclude(subject, uses[subject], decisions, services, layer == layers[subject][-1])
@@ -65,11 +69,10 @@ async def _through_layers(subjects: list[Subject], services: Services) -> None:
         )
 
 
-async def _uses(subject: Subject, layer: Layer, services: Services, needed: float) -> list[Use]:
-    clock = services.clock
+async def _uses(subject: Subject, layer: Layer, services: Services, has_time: bool) -> list[Use]:
     try:
         # With no time left to search, a plan still gets its pins if the cutoff allows.
-        if clock.seconds_left > needed or (layer == LAUNCH and not clock.interrupted):
+        if has_time or (layer == LAUNCH and not services.clock.interrupted):
             return await layer.find_uses(services, subject)
     except TrialError as error:
         subject.remark(f"a worker cannot run it: {error}")

@@ -69,7 +69,7 @@ def read_landscape(path: Path) -> Landscape:
             row, of_shape = _row(*texts), rows.setdefault(key[: len(sizes)], {})
             if "" in key:
                 raise ValueError(f"{list(keys)[key.index('')]} is empty")
-            if grouped := next(filter(_GROUPED.fullmatch, map(str, key)), None):
+            if grouped := next(filter(_GROUPED.fullmatch, map(str, key[: len(sizes)])), None):
                 raise ValueError(f"'{grouped}' must be written with no thousands separator")
             if of_shape.setdefault(key[len(sizes) :], row) != row:
                 raise ValueError("an earlier line gives this shape and configuration other values")

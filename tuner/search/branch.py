@@ -19,11 +19,12 @@ _LEAST_GAIN = 0.001  # expected of one trial
 # A kernel's first trials keep their turn. Chosen one by one, they would crowd round the first.
 FIRST_BATCH = 8
 # A kernel has peaks that no model foresees, so it also waits this many trials for a gain of 1%.
-_PATIENCE, _PROGRESS = 40, 0.99
+_PATIENCE, _PROGRESS = 44, 0.99
 _FOR_REUSE = 0.1  # of a trial, for one that a relative chose
 _HALF_BELIEVED = 3  # trials without progress; on a plateau the model expects what never comes
 _UNFORESEEN = 7  # trials, after which a quarter of the first gain is still hoped for
 _MOST_TRIALS = 500  # a search that long is following noise
+_MOST_OF_A_RULE = 64  # each compiles a graph
 # A branch is given up once it is further behind than this, or than the second over its trials.
 _REACH, _REACH_IN_TRIALS = 0.5, 4.0
 _WORTH_COMBINING = 0.97  # of the start's time; a screen cannot show a smaller gain
@@ -58,6 +59,7 @@ class BranchSearch:
         self._reused: set[Point] = set()  # chosen by relatives, for their own sizes
         # One configuration says little of a kernel, so these are searched whatever the first gives.
         self._is_kernel = branch.name in (LAUNCH, CONFIG)
+        self._most_trials = _MOST_TRIALS if self._is_kernel else _MOST_OF_A_RULE
         self._results: dict[Point, float | None] = {}
         settings = ((axis, value) for axis, values in branch.axes.items() for value in values)
         self._untried_methods: set[tuple[str, Value]]
@@ -70,7 +72,7 @@ class BranchSearch:
             return Offer(FIRST_GAIN, point)
         if not self.branch.is_ordered:
             return next((Offer(FIRST_GAIN, point) for point in self._combinations()), None)
-        if self._tolerance and len(model) - len(self._reused) >= _MOST_TRIALS:
+        if self._tolerance and len(model) - len(self._reused) >= self._most_trials:
             return None
         return self._kernels_offer() if self._is_kernel else self._rules_offer(best)
 
@@ -112,13 +114,13 @@ class BranchSearch:
         can_run = model.timed or len(model) < _FAILURES_OF_A_KERNEL
         if not (can_run and (choice := self.explorer.choice())):
             return None
+        believed = self._believed(choice.gain)
         has_settled = self._since_progress * self._tolerance >= _PATIENCE
-        if has_settled and choice.gain < _LEAST_GAIN * self._tolerance:
+        if has_settled and believed < _LEAST_GAIN * self._tolerance:
             return None
         if len(model) < self._first_batch:
             return Offer(FIRST_GAIN)
         chosen = len(model) - len(self._reused)
-        believed = choice.gain / (1 + self._since_progress / _HALF_BELIEVED)
         return Offer(believed + FIRST_GAIN / (1 + chosen / _UNFORESEEN) ** 2)
 
     def _rules_offer(self, best: float) -> Offer | None:
@@ -126,9 +128,12 @@ class BranchSearch:
         if model.best > best * (1 + min(_REACH, _REACH_IN_TRIALS / (model.timed or 1))):
             return None
         choice = self.explorer.choice()
-        if choice is None or choice.gain < _LEAST_GAIN * self._tolerance:
+        if choice is None or self._believed(choice.gain) < _LEAST_GAIN * self._tolerance:
             return None
         return Offer(choice.gain * min(1.0, best / model.best) ** POWER)
+
+    def _believed(self, gain: float) -> float:
+        return gain / (1 + self._since_progress / _HALF_BELIEVED)
 
     def _combinations(self) -> list[Point]:
         """A leader that has gained, with each other change that did no harm alone."""

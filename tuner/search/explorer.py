@@ -53,11 +53,6 @@ class Explorer:
         self._choice: tuple[int, Choice | None] | None = None  # and the news that it knew of
 
     @property
-    def size(self) -> int:
-        """Its legal points, as far as it has listed them."""
-        return len(self._legal)
-
-    @property
     def axes(self) -> Iterable[str]:
         return self._branch.axes.keys()
 

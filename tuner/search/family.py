@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from tunesmith.search.features import Sizes
-from tunesmith.search.grid import Axis, Grid, axes_of
+from tunesmith.search.grid import Grid, axes_of
 from tunesmith.search.surrogate import Surrogate
 from tunesmith.space.space import Branch
 from tunesmith.space.variant import Variant
@@ -42,12 +42,13 @@ class Commons:
 class Family:
     def __init__(self, earlier: tuple[Relative, ...] = ()) -> None:
         self._earlier = earlier
-        self._commons: dict[tuple[str, tuple[Axis, ...]], Commons] = {}
+        self._commons: dict[tuple[str, str], Commons] = {}
 
     def commons(self, branch: Branch) -> Commons:
-        key = branch.name, axes_of(branch)
+        axes = axes_of(branch)
+        key = branch.name, repr(axes)  # in which True is not 1
         if key not in self._commons:
-            self._commons[key] = Commons(Grid(key[1]))
+            self._commons[key] = Commons(Grid(axes))
             for relative in self._earlier:
                 _recall(relative, branch.name, self._commons[key])
         return self._commons[key]

@@ -57,7 +57,7 @@ def describe(axes: tuple[Axis, ...], places: Floats, sizes: Sizes) -> Described:
         programs = np.sum(counts[:2], axis=0)
         features += [waste / _WASTE, np.minimum(programs, _ENOUGH_PROGRAMS + 1) / _PROGRAMS]
         doubt += _FOR_WASTE * waste + _FOR_IDLE * np.maximum(0, _ENOUGH_PROGRAMS - programs)
-    return Described(np.array(features, np.float32).reshape(-1, len(doubt)), doubt)
+    return Described(np.array(features, np.float32).reshape(len(features), len(doubt)), doubt)
 
 
 def distance(sizes: Sizes, others: Sizes) -> float:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tunesmith.space.space import Branch
+from tunesmith.space.space import Branch, is_among
 from tunesmith.space.variant import Value, Variant
 
 Point = tuple[Value, ...]  # a value for each axis, in the branch's order
@@ -18,7 +18,8 @@ Floats = NDArray[np.float32]
 Role = Literal["tile", "warps", "stages", "ordered", "method"]
 
 _TILE = re.compile(r"(?i:block|tile)|^B[A-Z]{1,2}$")
-MOST_LISTED = 50_000  # points, legal or not; of more, a sample stands for the rest
+MOST_LISTED = 20_000  # points, legal or not; of more, a sample stands for the rest
+MOST_STEPS = 17
 _SAMPLE, _MOST_DRAWS = 2000, 50_000
 
 
@@ -43,10 +44,17 @@ class Axis:
         return cls(name, "ordered", values)
 
     def holds(self, value: Value) -> bool:
-        return value in self.values if self.values else type(value) is int and value > 0
+        return is_among(value, self.values) if self.values else type(value) is int and value > 0
 
     def place(self, value: Value) -> float:
-        return self.values.index(value) if self.values else math.log2(int(value))
+        if not self.values:
+            return math.log2(int(value))
+        return self.values.index(value) * (self._step if self.role == "ordered" else 1)
+
+    @property
+    def _step(self) -> float:
+        """Along a longer axis, all points would look unrelated."""
+        return min(1, MOST_STEPS / len(self.values))
 
 
 def axes_of(branch: Branch) -> tuple[Axis, ...]:

@@ -39,7 +39,7 @@ class NestedSearch:
         self.is_finished = True
 
     async def run(self, space: Space, seeds: Sequence[Variant] = ()) -> None:
-        outer = [seed.outer if seed.inner else seed for seed in seeds]
+        outer = [seed.outer for seed in seeds]
         await self._search(space, lambda variant: variant, 1.0, self._manner, outer)
 
     def ranking(self) -> list[tuple[Variant, float]]:

@@ -19,13 +19,11 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tunesmith.search.explorer import Explorer, Member
-from tunesmith.search.grid import Point
+from tunesmith.search.grid import MOST_STEPS, Point
 from tunesmith.space.space import Branch
 from tunesmith.space.variant import Value
 
 Distributions = dict[str, BaseDistribution]
-
-_MOST_LEVELS = 17  # of a range; the model counts in steps, and finer ones would all look unrelated
 
 
 class SurrogateSampler(BaseSampler):
@@ -113,7 +111,7 @@ def _levels(distribution: BaseDistribution) -> dict[Value, Any]:
         return {c if type(c) is int else repr(c): c for c in distribution.choices}
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     low, high, step = distribution.low, distribution.high, distribution.step
-    spaced = (np.geomspace if distribution.log else np.linspace)(low, high, _MOST_LEVELS).tolist()
+    spaced = (np.geomspace if distribution.log else np.linspace)(low, high, MOST_STEPS).tolist()
     if step:
         spaced = [low + step * round((value - low) / step) for value in spaced]
     values = sorted({min(max(value, low), high) for value in spaced})

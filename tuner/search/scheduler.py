@@ -62,7 +62,7 @@ class Scheduler:
             claim.bid = claim.weight * offer.gain if offer else None
             if claim.bid is None or not claim.may_go_on(claim.bid):
                 claim.bid = None
-            elif claim.bid >= _NEAR_ENOUGH * max(bids.values(), default=0):
+            elif not claim.bid < _NEAR_ENOUGH * max(bids.values(), default=0):  # nor on NaN
                 return self._start(claim)
         return None
 

@@ -36,7 +36,7 @@ class Branch:
         return (
             (variant.name, variant.version) == (self.name, self.version)
             and params.keys() == self.axes.keys()
-            and all(_is_among(value, self.axes[axis]) for axis, value in params.items())
+            and all(is_among(value, self.axes[axis]) for axis, value in params.items())
             and self.is_legal(params)
         )
 
@@ -46,7 +46,7 @@ class Branch:
         return tuple(v[_place(v, self.start.get(axis))] for axis, v in self.axes.items())
 
 
-def _is_among(value: Value, values: tuple[Value, ...]) -> bool:
+def is_among(value: Value, values: tuple[Value, ...]) -> bool:
     return any(type(value) is type(known) and value == known for known in values)
 
 
