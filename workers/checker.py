@@ -28,7 +28,8 @@ class Checker:
         self._inputs = SavedInputs(problem.inputs(_SEED), problem.device, on_host=is_cramped)
         self._special_judges: dict[str, CoarseJudge | None] = {}
         with self._outputs_of(stock) as outputs:
-            self._judge = Judge(outputs, self._reference, problem.epsilon)
+            allowances = getattr(problem, "allowances", None)
+            self._judge = Judge(outputs, self._reference, problem.epsilon, allowances)
             size = sum(output.nbytes for output in outputs)
         self.stock_fault = self._judge.stock_fault
         # Most launches of one kernel round alike, and comparing bits is far cheaper than judging.

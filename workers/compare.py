@@ -44,6 +44,7 @@ class Judge:
         stock: Sequence[Tensor],
         reference: Callable[[bool], Reference | None],
         epsilon: float,
+        allowances: Sequence[Distance] | None = None,
     ) -> None:
         self._stock = [output.detach().clone() for output in stock]
         exact = reference(True)
@@ -58,6 +59,8 @@ class Judge:
         else:
             errors = self._distances(self._stock)
         self._allowed = [self._allowance(index, error) for index, error in enumerate(errors)]
+        if exact is None and allowances:
+            self._allowed = list(allowances)
         doubts = [index for index, error in enumerate(errors) if error.typical > suspicious]
         if doubts and (rounded := reference(False)):
             self._settle(doubts, errors, self._distances(rounded.outputs))
@@ -131,7 +134,7 @@ class Judge:
         return Distance(differing, differing)
 
     def _float_distance(self, index: int, output: Tensor) -> Distance:
-        return _float_distance(output, self._reference.outputs[index])
+        return float_distance(output, self._reference.outputs[index])
 
     def _describe(self, index: int, distance: Distance) -> str:
         if not math.isfinite(distance.worst):
@@ -184,21 +187,21 @@ class CoarseJudge(Judge):
         if self._has_infinities:  # this NaN came of two of them, in the reference's own order
             excused |= expected.isnan() & output.double().isinf()
         expected = torch.where(excused, output.double(), expected.double())
-        return _float_distance(output, expected, self._least_size)
+        return float_distance(output, expected, self._least_size)
 
 
-def disagreement(output: Tensor, expected: Tensor, tolerance: float) -> str | None:
-    """How the worst element differs, if by more than this or than its type's rounding."""
+def disagreement(output: Tensor, expected: Tensor, allowed: Distance) -> str | None:
+    """How it differs, if by more than this. Integers must be equal."""
     if _are_identical(output, expected):
         return None
     if not output.is_floating_point():
         differing = int((output != expected).sum())
         return f"differs in {differing} of {output.numel()} elements" if differing else None
-    worst = _float_distance(output, expected).worst
-    if worst <= max(tolerance, FLOOR_ULPS * torch.finfo(output.dtype).eps):
+    distance = float_distance(output, expected)
+    if distance.within(allowed):
         return None
-    if math.isfinite(worst):
-        return f"differs by {worst:.2g} at worst"
+    if math.isfinite(distance.worst):
+        return f"differs by {distance.worst:.2g} at worst and {distance.typical:.2g} typically"
     return "has NaN, infinity or unwritten elements in other places"
 
 
@@ -215,10 +218,19 @@ def _kind(values: Tensor) -> Tensor:
     return wide.isposinf().char() - wide.isneginf().char() + 2 * wide.isnan().char()
 
 
-def _float_distance(output: Tensor, expected: Tensor, least_size: float = 0.0) -> Distance:
+def float_distance(output: Tensor, expected: Tensor, least_size: float = 0.0) -> Distance:
     if _are_identical(output, expected):
         return Distance(0, 0)
-    limits = torch.finfo(output.dtype)
+    errors = relative_errors(output, expected, output.dtype, least_size)
+    if not bool(errors.isfinite().all()):
+        return _UNRELATED
+    return Distance(float(errors.max()), float(errors.square().mean().sqrt()))
+
+
+def relative_errors(
+    output: Tensor, expected: Tensor, dtype: torch.dtype, least_size: float = 0.0
+) -> Tensor:
+    limits = torch.finfo(dtype)
     actual, expected = output.double(), expected.double()
     # What is too large for the output's type may come out as infinity.
     overflowed = actual.isinf() & (expected * actual.sign() >= limits.max * (1 - limits.eps))
@@ -227,10 +239,7 @@ def _float_distance(output: Tensor, expected: Tensor, least_size: float = 0.0) -
     ordinary = size < limits.max / 4  # masks hold huge values, which would hide all other errors
     typical = torch.where(ordinary, size, 0).sum() / ordinary.sum().clamp(min=1)
     scale = size + (typical + max(least_size, limits.tiny))
-    errors = torch.where(same, 0, (actual - expected).abs() / scale)
-    if not bool(errors.isfinite().all()):
-        return _UNRELATED
-    return Distance(float(errors.max()), float(errors.square().mean().sqrt()))
+    return torch.where(same, 0, (actual - expected).abs() / scale)
 
 
 def _selection_distance(indices: Tensor, expected: Tensor, selection: Selection) -> Distance:
@@ -248,4 +257,4 @@ def _selection_distance(indices: Tensor, expected: Tensor, selection: Selection)
     tied = (picked == best) | (picked.isnan() & best.isnan())
     if selection.first_of_ties and bool((tied & (indices != expected)).any()):
         return _UNRELATED
-    return _float_distance(picked.double(), best)
+    return float_distance(picked.double(), best)

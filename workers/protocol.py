@@ -81,7 +81,10 @@ class SpecialCase:
 
 
 class Problem(Protocol):
-    """Inputs, right answers and a baseline: what candidates compete on."""
+    """Inputs, right answers and a baseline: what candidates compete on.
+
+    With no reference it may have `allowances`: how far each output may be from the baseline's.
+    """
 
     @property
     def device(self) -> str: ...

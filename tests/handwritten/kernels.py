@@ -15,6 +15,8 @@ from tunesmith.space.ranges import SizeRange
 from tunesmith.space.variant import Variant
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
+from tunesmith.workers.checker import Checker
+from tunesmith.workers.errors import TrialError
 
 
 class Timings:
@@ -63,6 +65,14 @@ def publish(db, launches, *configs, target=None):
     plan = KernelPlan(site.key, site.dtypes, site.identity).with_entries(entries)
     record = stored.plan_record(site.plan_key, site.name, plan)
     Journal(Database(db, writable=True), "test").publish(target or site.target, record, [])
+
+
+def objection(task, variant):
+    checker = Checker(task.problem, task.problem.baseline.load(b"").checked, is_cramped=False)
+    try:
+        return checker.objection(task.candidate(variant).load(b"").checked)
+    except TrialError as error:
+        return error.reason
 
 
 def doubled(kernel, n, **more):

@@ -1,7 +1,5 @@
 """What a trial of a handwritten kernel accepts and rejects, under Triton's interpreter."""
 
-import pickle
-
 import pytest
 import torch
 import triton
@@ -17,33 +15,12 @@ from tests.handwritten.kernels import (
     doubled,
     interpreted,
     listed,
+    objection,
     over,
     wrong_at,
 )
-from tunesmith.coordinator.kernel_subject import untuned_kernels
 from tunesmith.handwritten.repeats import objection_to_repeats
 from tunesmith.space.variant import Variant
-from tunesmith.storage.database import Database
-from tunesmith.workers.checker import Checker
-from tunesmith.workers.errors import TrialError
-
-
-@pytest.fixture
-def task_of(db):
-    def task_of(program):
-        workload = pickle.loads(pickle.dumps(captured(program)))
-        (subject,) = untuned_kernels(workload, Database(db, writable=True))
-        return subject.task(subject.voters[0])
-
-    return task_of
-
-
-def objection(task, variant):
-    checker = Checker(task.problem, task.problem.baseline.load(b"").checked, is_cramped=False)
-    try:
-        return checker.objection(task.candidate(variant).load(b"").checked)
-    except TrialError as error:
-        return error.reason
 
 
 def test_an_accumulated_argument_is_restored_for_every_launch(task_of):
@@ -208,6 +185,8 @@ def test_a_race_that_shows_once_in_twenty_launches_is_found(task_of):
     [
         lambda x: {"y": 2 * x},
         lambda source, result: 2 * source,
+        lambda source: 2 * source,
+        lambda n, X_ptr: 2 * X_ptr[:n],
         lambda y, x, **_: y.copy_(2 * x) is None or None,
     ],
 )

@@ -229,3 +229,38 @@ def test_a_library_that_passes_best_config_on_is_kept_to_its_list():
 
     spaces = [captured(lambda p=p: program(p)).kernels[0].choices() for p in (False, True)]
     assert [len([*each.branch(widen=False)]) for each in spaces] == [9, 3]
+
+
+def test_a_list_that_the_program_replaces_is_obeyed(db):
+    kernel = listed(double, BLOCKS)
+    publish(db, lambda: doubled(kernel, 40), config(64))
+    tunesmith.enable(db)
+    doubled(kernel, 40)
+    kernel.configs = [triton.Config({"BLOCK": 8})]
+    doubled(kernel, 40)
+    assert kernel.best_config is kernel.configs[0]
+    assert not kernel.cache
+
+
+def test_a_widened_block_serves_only_the_grid_and_sizes_that_it_was_checked_with(db):
+    def block(grid, length=64):
+        kernel[grid](torch.ones(length), y=(y := torch.zeros(64)), n=64)
+        assert y.unique().tolist() == [2]
+        return kernel.best_config.kwargs["BLOCK"]
+
+    kernel = listed(double, [32])
+    publish(db, lambda: block(over(64)), config(16), config(32))
+    tunesmith.enable(db)
+    assert [block(over(64)), block(lambda _: (2,)), block(over(64), 80)] == [16, 32, 32]
+
+
+def test_a_heuristics_constants_and_helpers_are_part_of_the_identity():
+    def identity(limit, factor):
+        def scaled(n):
+            return n * factor
+
+        flag = triton.heuristics({"FLAG": lambda given: scaled(given["n"]) > limit})
+        kernel = listed(flag(interpreted(flagged)), BLOCKS)
+        return captured(lambda: doubled(kernel, 8)).kernels[0].site.identity
+
+    assert len({identity(1, 1), identity(1, 1), identity(2, 1), identity(1, 2)}) == 3

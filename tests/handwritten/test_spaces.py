@@ -67,6 +67,15 @@ def test_with_no_decision_the_nearest_legal_point_to_the_default_runs():
 
 
 @pytest.mark.parametrize(
+    "fits", [lambda c: c.n > c.BLOCK, lambda config, args: config["BLOCK"] < args["n"]]
+)
+def test_a_constraint_may_take_mappings(fits):
+    kernel = tunesmith.autotune({"BLOCK": [8, 32, 64]}, constraints=fits, key=["n"])
+    doubled(kernel := kernel(interpreted(double)), 20)
+    assert kernel.best_config.kwargs == {"BLOCK": 8}
+
+
+@pytest.mark.parametrize(
     ("space", "more", "message"),
     [
         ({"BLOK": [16]}, {}, "unknown axis 'BLOK'.*x, y, n, BLOCK"),

@@ -93,16 +93,17 @@ class _Launcher:
     def __init__(self, recorder: KernelRecorder, kernel: Kernel, stock: Callable[..., Any]) -> None:
         self._recorder, self._kernel, self._stock = recorder, kernel, stock
         self._known: dict[tuple[Any, ...], tuple[Any, Place]] = {}
+        self._listed = list(kernel.autotuner.configs)
         self._stock_keys: set[Any] = set()
         self._has_warned = self._is_unreadable = False
         self._unfit = UNBUILDABLE if kernel.space else UNFIT
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kernel = self._kernel
-        try:
-            signature = _hashable(kernel.signature(*args, **kwargs))
-        except TypeError:  # the arguments do not fit, which Triton says best
-            return self._stock(*args, **kwargs)
+        if kernel.autotuner.configs != self._listed:  # perhaps to force a configuration
+            self._kernel = kernel = Kernel(kernel.autotuner)
+            self._listed, self._known = list(kernel.autotuner.configs), {}
+        signature = _hashable(kernel.signature(args, kwargs))
         if known := self._known.get(signature):
             with suppress(*self._unfit):  # it may be specialised otherwise now
                 result = self._launch(known[0], args, kwargs)

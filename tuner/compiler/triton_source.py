@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import dis
 import enum
 import functools
 import inspect
@@ -10,7 +11,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from triton import language
@@ -18,6 +19,7 @@ from triton.runtime.jit import JITCallable
 
 from tunesmith.digest import digest
 
+_PLAIN = (int, float, str, language.constexpr)
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 # Every worker has these, in the target's version.
 _EVERYWHERE = ("triton", "torch", "numpy", "math", "builtins", "functools", "operator")
@@ -68,13 +70,7 @@ class Source:
 
     def reads(self, *parts: ast.AST) -> dict[tuple[str, ...], Any]:
         """The outer values that these parts name, by their path through any modules."""
-        function, found = self.function, {}
-        scope = dict(function.__globals__)
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with suppress(ValueError):  # an empty cell
-                scope[name] = cell.cell_contents
+        function, scope, found = self.function, _scope(self.function), {}
         own = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
         for part in parts:
             for name, *attributes in _dotted_names(part):
@@ -154,7 +150,7 @@ def describe(value: Any) -> str:
     if isinstance(value, functools.partial):
         return describe([value.func, value.args, value.keywords])
     if isinstance(value, FunctionType) and not is_everywhere(value.__module__):
-        return f"{value.__name__}#{digest(_python_code(value))[:12]}"
+        return f"{value.__name__}#{digest(_python_closure(value))[:12]}"
     if isinstance(value, language.dtype) or type(value).__name__ == "dtype":
         return str(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -162,8 +158,36 @@ def describe(value: Any) -> str:
     return str(getattr(value, "__name__", type(value).__name__))
 
 
-def _python_code(function: FunctionType) -> list[str]:
-    """Of a heuristic or a constraint. Several lambdas may start on its line."""
+def _python_closure(function: FunctionType) -> list[Any]:
+    """Its code, with the plain constants that it reads and the helpers in its own module."""
+    described: list[Any] = []
+    waiting = [function]
+    for each in waiting:
+        scope = _scope(each)
+        read = {name: scope[name] for name in _names_in(each.__code__) if name in scope}
+        constants = {name: value for name, value in read.items() if isinstance(value, _PLAIN)}
+        described.append([python_code(each), describe(constants)])
+        helpers = (value for value in read.values() if isinstance(value, FunctionType))
+        waiting += [h for h in helpers if h.__module__ == function.__module__ and h not in waiting]
+    return described
+
+
+def _names_in(code: CodeType) -> list[str]:
+    loaded = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in _names_in(c)]
+    return sorted({*loaded, *code.co_freevars, *inner})
+
+
+def _scope(function: FunctionType) -> dict[str, Any]:
+    scope = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # an empty cell
+            scope[name] = cell.cell_contents
+    return scope
+
+
+def python_code(function: FunctionType) -> list[str]:
+    """Of a grid, a heuristic or a constraint. Several lambdas may start on its line."""
     code = function.__code__
     found = _functions_in("".join(linecache.getlines(code.co_filename)))
     texts = [_code(node) for node in found if _first_line(node) == code.co_firstlineno]

@@ -12,6 +12,7 @@ from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.task import Task
 from tunesmith.coordinator.turns import decide_all
 from tunesmith.handwritten.candidate import is_plainly_wrong
+from tunesmith.handwritten.plan import NOT_REACHED
 from tunesmith.handwritten.recipe import CANNOT_REBUILD
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage import queries
@@ -19,7 +20,6 @@ from tunesmith.storage.records import DecisionRecord, TrialRecord
 
 _MOST_BASELINES = 7
 _LEAST_EARLY_VOTES = 3  # all in favour, where time ran out before the rest were tried
-NOT_REACHED = "not reached: tune again to go on"
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,16 @@ class UnknownNameError(TunesmithError):
     """A constraint reads something that it was not given."""
 
 
+class _Point(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        return self[name]
+
+
 @dataclass(frozen=True)
 class Constraint:
     function: Callable[..., Any]
-    names: tuple[str, ...] | None  # that it takes; None if it takes them all as one mapping
+    names: tuple[str, ...]  # that it takes
+    takes_mappings: bool = False  # each of those is then given all the values, as in (config, args)
 
     @classmethod
     def of(cls, function: Callable[..., Any], known: Sequence[str]) -> "Constraint":
@@ -35,13 +41,12 @@ class Constraint:
         names = tuple(p.name for p in named if p.name in known or p.default is p.empty)
         if any(each.kind == each.VAR_KEYWORD for each in parameters):
             return cls(function, tuple({*names, *known}))
-        takes_mapping = len(names) == 1 and names[0] not in known and not names[0].isupper()
-        return cls(function, None if takes_mapping else names)
+        return cls(function, names, not any(name in known or name.isupper() for name in names))
 
     def holds(self, values: dict[str, Any]) -> bool:
         try:
-            if self.names is None:
-                return bool(self.function(values))
+            if self.takes_mappings:
+                return bool(self.function(*[_Point(values)] * len(self.names)))
             return bool(self.function(**{name: values[name] for name in self.names}))
         except KeyError as error:
             raise UnknownNameError(

@@ -16,7 +16,7 @@ from tunesmith.digest import digest
 from tunesmith.handwritten.configs import Choices, Codec, encoded, variants_of
 from tunesmith.handwritten.decorator import SpaceKernel
 from tunesmith.handwritten.listed import Listed
-from tunesmith.handwritten.signatures import Reader, extents_reader, signature_reader
+from tunesmith.handwritten.signatures import Reader, Readers
 from tunesmith.handwritten.site import Site
 from tunesmith.space.variant import Variant
 from tunesmith.target import INTERPRETED, Target
@@ -44,14 +44,18 @@ class Kernel:
         self.name = str(self.jit.fn.__name__)
         self.arg_names: list[str] = list(autotuner.arg_names)
         self._constexprs = triton_source.constexpr_names(self.jit)
-        self.signature = signature_reader(self.arg_names, autotuner.keys, self._constexprs)
+        self.signatures: dict[int, Reader] = {}  # by the number of positional arguments
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self.arg_names, args, strict=False), **kwargs)
 
-    @cached_property
-    def extents(self) -> Reader:
-        return extents_reader(self.arg_names, self._constexprs)
+    def readers(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Readers:
+        return Readers(self.arg_names, self.autotuner.keys, self._constexprs, args, kwargs)
+
+    def signature(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        if len(args) not in self.signatures:
+            self.signatures[len(args)] = self.readers(args, kwargs).signature()
+        return self.signatures[len(args)](args, kwargs)
 
     @cached_property
     def _closure(self) -> dict[str, list[Any]]:

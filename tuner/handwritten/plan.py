@@ -15,6 +15,7 @@ KERNEL = "triton"  # the one entry of such a plan's choices, and the kind of its
 # a launch in every half of an octave, so that covers each size that it saw.
 REACH = 1.5
 _LEAST_VARIED = 3  # sizes
+NOT_REACHED = "not reached: tune again to go on"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from tunesmith.handwritten.candidate import ConfigCandidate, Loaded, Role, buffe
 from tunesmith.handwritten.contents import Contents
 from tunesmith.handwritten.recipe import Recipe
 from tunesmith.handwritten.reference import expected_by_view
-from tunesmith.workers.compare import disagreement
+from tunesmith.handwritten.rounding import Rounding, nudge, sample, size
+from tunesmith.workers.compare import FLOOR_ULPS, Distance, disagreement, float_distance
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Reference, SpecialCase, Timing
 
@@ -20,8 +21,8 @@ FRESH_SEED = 2  # and above: the values are varied. Below, they are as captured
 DISAGREES = "it disagrees with its reference"
 _POISON = 0xFF  # NaN, which shows in a result if it is read, or left where it should be written
 _GUARD = 0xA5  # around what is written: a small number, which any sum changes, as NaN's would not
-# Two orders of summation are each off by their own rounding, which heavy tails magnify.
-_PEER_FACTOR = 16
+_MOST_NUDGES, _ENOUGH_ERRORS = 6, 256  # an output with few elements is measured several times
+_FAST_FUNCTIONS, _TF32 = 2.0**-13, 2.0**-10  # how far they typically take it from its reference
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,16 @@ class LaunchProblem:
 
     @property
     def epsilon(self) -> float:
-        return self.rounding * (1 if self.has_reference else _PEER_FACTOR)
+        return self.rounding
 
     @property
-    def tolerance(self) -> float:
-        """Between two launches."""
-        return math.sqrt(self.rounding * _PEER_FACTOR) / 4
+    def allowances(self) -> list[Distance]:
+        """Between two launches, for each output that is compared."""
+        return [self._allowed[at] for at, role in enumerate(self._roles) if role & Role.COMPARED]
+
+    @property
+    def _half_digits(self) -> float:
+        return math.sqrt(self.rounding)
 
     @property
     def special_cases(self) -> Sequence[SpecialCase]:
@@ -125,11 +130,14 @@ class LaunchProblem:
         return written
 
     @cached_property
+    def _poisoned(self) -> list[int]:
+        tensors, changes = self._changes(self._buffers(FRESH_SEED, self._written))
+        _require_numbers([(tensors[place], changes[place]) for place in self._written])
+        return self._only_written(tensors, changes)
+
+    @cached_property
     def _roles(self) -> list[Role]:
-        written = self._written
-        tensors, changes = self._changes(self._buffers(FRESH_SEED, written))
-        _require_numbers([(tensors[place], changes[place]) for place in written])
-        poisoned = self._only_written(tensors, changes)
+        written, poisoned = self._written, self._poisoned
         compared: Collection[int] = written
         if self.has_reference:
             compared = self._require_reference_agrees(poisoned)
@@ -139,8 +147,37 @@ class LaunchProblem:
                 | Role.COMPARED * (place in compared)
                 | Role.RESTORED * (place in written and place not in poisoned)
             )
-            for place in range(len(tensors))
+            for place in range(len(self.recipe.views))
         ]
+
+    @cached_property
+    def _allowed(self) -> list[Distance]:
+        """For each view."""
+        tensors, changes = self._changes(self._buffers(FRESH_SEED, self._written, self._poisoned))
+        found = {at: Rounding(sample(tensors[at]), sample(changes[at])) for at in self._written}
+        inputs = [each for at, each in enumerate(tensors) if at not in self._poisoned]
+        least_input = size([each for each in inputs if each.is_floating_point()])
+        del tensors, changes, inputs
+        fewest = min(each.count for each in found.values())
+        for seed in range(min(_MOST_NUDGES, math.ceil(_ENOUGH_ERRORS / fewest))):
+            sides = self._nudged(seed, 1), self._nudged(seed, -1)
+            for rounding, above, below in zip(found.values(), *sides, strict=True):
+                rounding.add(above, below)
+        return [
+            found[at].allowance(self._half_digits, least_input, is_added_to=at in self.accumulated)
+            if at in found
+            else Distance(0, 0)
+            for at in range(len(self.recipe.views))
+        ]
+
+    def _nudged(self, seed: int, side: int) -> list[Tensor]:
+        buffers = self._buffers(FRESH_SEED, self._written, self._poisoned)
+        for at, (buffer, held) in enumerate(zip(self.recipe.buffers, self.contents, strict=True)):
+            if held.dtype:
+                values = buffers[at][buffer.inside].view(held.dtype)
+                nudge(values, self.rounding, seed * len(buffers) + at, side)
+        tensors = self._loaded.run(buffers)
+        return [sample(tensors[place]) for place in self._written]
 
     def _only_written(self, results: Sequence[Tensor], changes: Sequence[Tensor]) -> list[int]:
         """The outputs that can be poisoned, since no result depends on what they held."""
@@ -153,7 +190,7 @@ class LaunchProblem:
                 else (tensors[at], results[at])
                 for at in self._written
             ]
-            return not any(disagreement(*pair, self.tolerance) for pair in pairs)
+            return not any(disagreement(*pair, self._roughly(pair[0])) for pair in pairs)
 
         doubtful = [place for place in self._written if place not in self.accumulated]
         if not doubtful or can_poison(doubtful):
@@ -166,12 +203,29 @@ class LaunchProblem:
         exact = expected_by_view(self.recipe, buffers, self._written, exact=True)
         tensors = self._loaded.run([buffer.clone() for buffer in buffers])
         for place, expected in exact.items():
-            if how := disagreement(tensors[place], expected, self.tolerance):
-                plain = expected_by_view(self.recipe, buffers, self._written, exact=False)
-                if not disagreement(plain[place], expected, self.tolerance):
+            # What every launch does alike, such as cutting operands to TF32, no nudge shows.
+            alike = min(max(self.rounding, _FAST_FUNCTIONS), _TF32)
+            allowed = Distance(self._roughly(tensors[place]).worst, alike)
+            allowed = allowed.at_least(self._allowed[place])
+            if how := disagreement(tensors[place], expected, allowed):
+                plain = expected_by_view(self.recipe, buffers, self._written, exact=False)[place]
+                if not _is_as_far(plain, tensors[place], expected):
                     name = self.recipe.views[place].argument
                     raise TrialError("wrong", f"{DISAGREES}: {name} {how}")
         return exact.keys()
+
+    def _roughly(self, output: Tensor) -> Distance:
+        ulp = torch.finfo(output.dtype).eps if output.is_floating_point() else 0
+        limit = max(self._half_digits, FLOOR_ULPS * ulp)
+        return Distance(limit, limit)
+
+
+def _is_as_far(plain: Tensor, output: Tensor, exact: Tensor) -> bool:
+    """Is the reference, in the kernel's own types, about as far from the exact result?"""
+    if not output.is_floating_point():
+        return bool((output != exact).sum() <= 2 * (plain != exact).sum())
+    as_plain = float_distance(plain.to(output.dtype), exact)
+    return float_distance(output, exact).within(as_plain.times(2))
 
 
 def _where(mask: Tensor, values: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ def expected_by_view(
     tensors = [_copy(tensor, exact) for tensor in recipe.tensors(buffers)]
     try:
         with torch.no_grad():
-            answer = _call(recipe, tensors)
+            answer = _call(recipe, tensors, written)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
@@ -36,22 +36,34 @@ def _copy(tensor: Tensor, exact: bool) -> Tensor:
     return tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
-def _call(recipe: Recipe, tensors: Sequence[Tensor]) -> Any:
+def _call(recipe: Recipe, tensors: Sequence[Tensor], written: Sequence[int]) -> Any:
+    """By name if it can be; or else by position, with the tensors that are only read or all."""
     function, names = recipe.call.reference, recipe.kernel.arg_names
     assert function
     args, kwargs = recipe.call.holding(tensors)
-    named = dict(zip(names, args, strict=False)) | {n: v for n, v in kwargs.items() if n in names}
+    given = dict(zip(names, args, strict=False), **kwargs)
+    named = {name: given[name] for name in names if name in given}
+    only_read = [tensor for place, tensor in enumerate(tensors) if place not in written]
+    if inspect.isbuiltin(function):  # such as torch.matmul, which has no signature
+        return function(*only_read)
     parameters = inspect.signature(function).parameters.values()
     kinds = {each.kind for each in parameters}
-    plain = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    is_by_name = all(p.name in named or p.default is not p.empty for p in plain)
     if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return function(*(named[name] for name in names if name in named))
-    if not is_by_name:
-        return function(*[named[name] for name in names if name in named][: len(plain)])
-    takes_all = inspect.Parameter.VAR_KEYWORD in kinds
-    wanted = {each.name for each in plain}
-    return function(**{name: v for name, v in named.items() if takes_all or name in wanted})
+        return function(*named.values())
+    plain = [each for each in parameters if each.kind != each.VAR_KEYWORD]
+    required = [each.name for each in plain if each.default is each.empty]
+    stems = {_stem(name): name for name in reversed(named)}
+    sources = {name: stems.get(_stem(name)) for name in required}
+    sources |= {each.name: each.name for each in plain if each.name in named}
+    if not all(map(sources.get, required)):
+        is_for_inputs = len(required) == len(only_read)
+        return function(*(only_read if is_for_inputs else [*named.values()][: len(plain)]))
+    by_name = {name: named[source] for name, source in sources.items() if source}
+    return function(**(named if inspect.Parameter.VAR_KEYWORD in kinds else {}) | by_name)
+
+
+def _stem(name: str) -> str:
+    return name.lower().removesuffix("_ptr")
 
 
 def _by_view(recipe: Recipe, answer: Any, written: Sequence[int]) -> dict[int, Any]:

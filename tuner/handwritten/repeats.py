@@ -67,5 +67,4 @@ def _against_itself(problem: LaunchProblem, loaded: Loaded, inputs: Sequence[Ten
 
 
 def _how(problem: LaunchProblem, outputs: Sequence[Tensor], others: Sequence[Tensor]) -> str | None:
-    pairs = zip(outputs, others, strict=True)
-    return next(filter(None, (disagreement(*pair, problem.tolerance) for pair in pairs)), None)
+    return next(filter(None, map(disagreement, outputs, others, problem.allowances)), None)

@@ -1,37 +1,65 @@
 """Telling a kernel's launches apart, in less time than Triton's autotuner takes to.
 
-The functions here are written out for one kernel's parameters, so that Python binds the arguments
-and no loop runs over them.
+The functions here are written out for one kernel's parameters, so that no loop runs over them.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import FunctionType, NoneType
 from typing import Any
 
 from torch import Tensor
 
+from tunesmith.compiler.triton_source import python_code
 from tunesmith.digest import digest
 
-Reader = Callable[..., tuple[Any, ...]]  # takes a launch's arguments
+Reader = Callable[[Sequence[Any], Mapping[str, Any]], tuple[Any, ...]]  # takes args and kwargs
+_NUMBERS = (int, float, bool)
 
 
-def signature_reader(
-    names: Sequence[str], keys: Sequence[str], constexprs: Collection[str]
-) -> Reader:
-    """Its result is equal for launches that have the same site."""
-    values = [name for name in names if name in keys or name in constexprs]
-    dtypes = [f"_getattr({name}, 'dtype', None)" for name in names if name not in constexprs]
-    return _reader(names, [*values, *dtypes])
+class Readers:
+    """For launches that pass their arguments as this one does: as many of them by position."""
 
+    def __init__(
+        self,
+        names: Sequence[str],
+        keys: Collection[str],
+        constexprs: Collection[str],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        named = dict(zip(names, args, strict=False), **kwargs)
+        self._count = len(args)
+        read = {
+            name: f"args[{at}]" if at < len(args) else f"kwargs.get({name!r})"
+            for at, name in enumerate(names)
+        }
+        self._values = [read[name] for name in names if name in keys or name in constexprs]
+        # Code that reads a number could not take a tensor, unless a constexpr differed too.
+        self._kinds = {read[n]: type(named.get(n)) for n in names if n not in constexprs}
 
-def extents_reader(names: Sequence[str], constexprs: Collection[str]) -> Reader:
-    """Its result is equal for launches of one signature that have the same `extents_digest`."""
-    inline = "{0} if _type({0}) is _int else {0}.shape if _type({0}) is _Tensor else _extents({0})"
-    sizes = [inline.format(name) for name in names if name not in constexprs]
-    return _reader(names, [*sizes, "None if _callable(grid) else _extents(grid)"])
+    def signature(self) -> Reader:
+        """Its result is equal for launches that have the same site."""
+        others = [each for each, kind in self._kinds.items() if kind not in _NUMBERS]
+        dtypes = [f"getattr({each}, 'dtype', None)" for each in others]
+        return _reader([str(self._count), *self._values, *dtypes])
+
+    def extents(self) -> Reader:
+        """Its result is equal for launches of one signature with the same `extents_digest`."""
+        forms = {int: "{}", Tensor: "{}.shape", NoneType: "v if (v := {}) is None else extents(v)"}
+        sizes = [
+            forms.get(kind, "extents({})").format(each)
+            for each, kind in self._kinds.items()
+            if kind is not float and not (kind is int and each in self._values)
+        ]
+        grid = "v.__code__ if type(v := kwargs.get('grid')) is FunctionType else extents(v)"
+        return _reader([*sizes, grid])
 
 
 def extents_digest(named: Mapping[str, Any]) -> str:
-    return digest({name: _extents(value) for name, value in named.items() if name != "warmup"})
+    """With the grid's code, which may suit only the block sizes that its author listed."""
+    sizes = {name: _extents(value) for name, value in named.items() if name != "warmup"}
+    grid = named.get("grid")
+    return digest(sizes, python_code(grid) if isinstance(grid, FunctionType) else None)
 
 
 def _extents(value: Any) -> Any:
@@ -47,10 +75,9 @@ def _extents(value: Any) -> Any:
     return tuple(shape) if type(shape) is list else shape
 
 
-def _reader(names: Sequence[str], expressions: Sequence[str]) -> Reader:
-    parameters = "".join(f"{name}=None, " for name in dict.fromkeys([*names, "grid", "warmup"]))
-    used = getattr, type, int, callable, Tensor, _extents
-    scope = {f"_{each.__name__.lstrip('_')}": each for each in used}
+def _reader(expressions: Sequence[str]) -> Reader:
+    scope: dict[str, Any] = {"FunctionType": FunctionType, "extents": _extents}
     items = "".join(f"({each}), " for each in expressions)
-    reader: Reader = eval(f"lambda {parameters}**_options: ({items})", scope)
+    exec(f"def read(args, kwargs):\n return ({items})", scope)
+    reader: Reader = scope["read"]
     return reader

@@ -9,10 +9,10 @@ from tunesmith.compiler.triton_launch import UNBUILDABLE, launch
 from tunesmith.handwritten.configs import MOST_REMEMBERED, Scope
 from tunesmith.handwritten.kernel import Kernel
 from tunesmith.handwritten.plan import Entry, KernelPlan, usable
-from tunesmith.handwritten.signatures import extents_digest
+from tunesmith.handwritten.signatures import Reader, extents_digest
 from tunesmith.handwritten.site import Site
 from tunesmith.lookup.warning import warn_once
-from tunesmith.space.variant import Variant
+from tunesmith.space.variant import STOCK, Variant
 from tunesmith.workers.errors import describe
 
 if TYPE_CHECKING:
@@ -90,18 +90,20 @@ class KernelLookup:
         if cache.setdefault(key, config) is config:
             self._lent.append((cache, key, config))
 
-    def withdraw(self) -> None:
-        for cache, key, config in self._lent:
-            if cache.get(key) is config:
+    def withdraw(self, only: dict[Any, Any] | None = None) -> None:
+        lent, self._lent = self._lent, []
+        for cache, key, config in lent:
+            if only is not None and cache is not only:
+                self._lent.append((cache, key, config))
+            elif cache.get(key) is config:
                 del cache[key]
-        self._lent.clear()
 
 
 @dataclass(frozen=True)
 class Option:
     variant: Variant
     config: Any
-    settings: Mapping[str, Any]  # all of that one's
+    compiler_options: Mapping[str, Any]  # that one's
     scope: Scope
     extents: str  # where it was checked
     has_run: bool  # with these compile-time arguments
@@ -121,7 +123,11 @@ def _options(
         if scope == "key" or not (kernel.prunes and kernel.refused(menu, [variant], args, kwargs)):
             config = menu.config(variant)
             has_run = entry.constants == site.constants
-            yield Option(variant, config, config.all_kwargs(), scope, entry.extents, has_run)
+            yield Option(variant, config, _compiler_options(config), scope, entry.extents, has_run)
+
+
+def _compiler_options(config: Any) -> dict[str, Any]:
+    return {name: v for name, v in config.all_kwargs().items() if name not in config.kwargs}
 
 
 @dataclass
@@ -130,33 +136,35 @@ class _Choice:
 
     options: list[Option]  # with none, stock's choice, once it has made it
     stock_key: tuple[Any, ...]
+    extents: Reader | None  # where the best holds only at the sizes that it was checked at
 
     def __post_init__(self) -> None:
         self.best = self.options[0] if self.options else None
-        # Where the best holds only at the sizes that it was checked at: the option by those.
-        is_narrow = self.best and self.best.scope == "extents"
-        self.by_extents: dict[tuple[Any, ...], Option | None] | None = {} if is_narrow else None
+        self.by_extents: dict[tuple[Any, ...], Option | None] = {}
 
 
 class _Launcher:
     def __init__(self, kernels: KernelLookup, kernel: Kernel, stock: Callable[..., Any]) -> None:
         self._kernels, self._kernel, self._autotuner = kernels, kernel, kernel.autotuner
-        self._signature = kernel.signature
+        self._listed = list(kernel.autotuner.configs)
         self._stock = kernel.space.run_default if kernel.space else stock
         self._choices: dict[tuple[Any, ...], _Choice] = {}
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        autotuner = self._autotuner
+        if autotuner.configs != self._listed:
+            self._start_again()
+        signature = self._kernel.signatures.get(len(args), self._kernel.signature)(args, kwargs)
         try:
-            signature = self._signature(*args, **kwargs)
             choice = self._choices.get(signature)
-        except TypeError:  # arguments that do not fit; or a list, which only the interpreter takes
+        except TypeError:  # a list, which only the interpreter takes
             return self._stock(*args, **kwargs)
         if choice is None:
             choice = self._choose(signature, args, kwargs)
-        option = (
-            choice.best if choice.by_extents is None else self._at_extents(choice, args, kwargs)
-        )
-        autotuner = self._autotuner
+        option = choice.best
+        if choice.extents:
+            sizes = choice.extents(args, kwargs)
+            option = choice.by_extents.get(sizes) or self._at_extents(choice, sizes, args, kwargs)
         if option is None:
             if (config := autotuner.cache.get(choice.stock_key)) is None:
                 return self._stock(*args, **kwargs)
@@ -165,25 +173,40 @@ class _Launcher:
         autotuner.best_config = config = option.config
         try:
             if config.pre_hook is None:
-                return autotuner.fn.run(*args, **kwargs, **option.settings)
+                return autotuner.fn.run(*args, **kwargs, **config.kwargs, **option.compiler_options)
             return launch(autotuner.fn, config, args, kwargs)
         except (*UNBUILDABLE, RuntimeError) as error:
             # A compiler's pass may fail for other alignments. For a listed one, so would stock.
-            if not isinstance(error, UNBUILDABLE) and any(config is c for c in autotuner.configs):
+            is_listed = any(config is each for each in autotuner.configs)
+            if not choice.options or (is_listed and not isinstance(error, UNBUILDABLE)):
                 raise
             warn_once(f"The plan for {self._kernel.name} cannot be used ({describe(error)}).")
         if autotuner.cache.get(choice.stock_key) is config:
             del autotuner.cache[choice.stock_key]
         left = [each for each in choice.options if each.variant != option.variant]
-        self._choices[signature] = _Choice(left, choice.stock_key)
+        self._choices[signature] = _Choice(left, choice.stock_key, choice.extents)
         return self.run(args, kwargs)
+
+    def _start_again(self) -> None:
+        """The program has changed the list, perhaps to force a configuration."""
+        self._kernels.withdraw(self._autotuner.cache)
+        self._kernel, self._listed = Kernel(self._autotuner), list(self._autotuner.configs)
+        self._choices.clear()
 
     def _choose(
         self, signature: tuple[Any, ...], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> _Choice:
         autotuner, kernel = self._autotuner, self._kernel
         options = self._kernels.options(kernel, args, kwargs)
-        choice = _Choice(options, autotuners.stock_key(autotuner, kernel.named(args, kwargs)))
+        is_narrow = any(option.scope == "extents" for option in options)
+        choice = _Choice(
+            options,
+            autotuners.stock_key(autotuner, kernel.named(args, kwargs)),
+            kernel.readers(args, kwargs).extents() if is_narrow else None,
+        )
+        if not options and len(self._listed) == 1 and not kernel.space:
+            (only,) = self._listed  # which stock would not put in its cache
+            choice.best = Option(STOCK, only, _compiler_options(only), "key", "", has_run=False)
         if len(self._choices) >= MOST_REMEMBERED:
             self._choices.clear()
         self._choices[signature] = choice
@@ -196,16 +219,17 @@ class _Launcher:
         return choice
 
     def _at_extents(
-        self, choice: _Choice, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self,
+        choice: _Choice,
+        sizes: tuple[Any, ...],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
     ) -> Option | None:
         known = choice.by_extents
-        assert known is not None
-        sizes = self._kernel.extents(*args, **kwargs)
-        try:
+        if sizes in known:
             return known[sizes]
-        except KeyError:
-            if len(known) >= MOST_REMEMBERED:
-                known.clear()
+        if len(known) >= MOST_REMEMBERED:
+            known.clear()
         here = extents_digest(self._kernel.named(args, kwargs))
         fitting = (
             each for each in choice.options if each.scope != "extents" or each.extents == here

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tunesmith.handwritten import stored
 from tunesmith.handwritten.captured import CapturedLaunch
-from tunesmith.handwritten.plan import Entry, KernelPlan, usable
+from tunesmith.handwritten.plan import NOT_REACHED, Entry, KernelPlan, usable
 from tunesmith.handwritten.site import Site
 from tunesmith.report.result import GraphReport, Rejection, SiteReport
 from tunesmith.report.units import gain
@@ -82,7 +82,8 @@ def _site_report(database: Database | None, captured: CapturedLaunch) -> SiteRep
             _rejections(database, site, entry),
         )
     if entries:
-        why = entries[0].note or "its stored configurations are not open to this launch"
+        closed = "its stored configurations are not open to this launch"
+        why = entries[0].note or (closed if entries[0].configs else NOT_REACHED)
         return miss(why, _rejections(database, site, entries[0]))
     return miss(_why_no_entry(database, site, plan))
 
