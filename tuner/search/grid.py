@@ -84,9 +84,10 @@ class Grid:
         """A row for each axis, and a column for each point."""
         if new := self.points[self._places.shape[1] :]:
             block = np.empty((len(self.axes), len(new)), np.float32)
-            for row, axis, values in zip(block, self.axes, zip(*new, strict=True), strict=True):
+            for at, axis in enumerate(self.axes):
+                values = [point[at] for point in new]
                 known = {value: axis.place(value) for value in set(values)}
-                row[:] = [known[value] for value in values]
+                block[at] = [known[value] for value in values]
             self._places = np.hstack([self._places, block])
         return self._places
 

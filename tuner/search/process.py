@@ -30,10 +30,10 @@ class Process:
 
     def extend(self, features: Floats) -> None:
         known, count = len(self._variance), self._absorbed
-        self._features = np.hstack([self._features, features])
+        self._features = np.hstack([self._features, features * 5**0.5])  # as Matérn 5/2 has it
         self._lengths = (self._features**2).sum(0)
         new = np.empty((len(self._basis), features.shape[1]), np.float32)
-        covariances = self._covariances(self.taken[:count], slice(known, None))
+        covariances = self._covariances(np.array(self.taken[:count], np.intp), slice(known, None))
         new[:count] = self._whitener[:count, :count] @ covariances
         self._basis = np.hstack([self._basis, new]) if known else new
         left = _PRIOR_VARIANCE - (new[:count] ** 2).sum(0)
@@ -64,15 +64,16 @@ class Process:
 
     def _absorb(self) -> None:
         old, count = self._absorbed, len(self.taken)
-        if not (points := self.taken[old:]):
+        if old == count:
             return
+        points = np.array(self.taken[old:], np.intp)
         while count > len(self._basis):
             self._whitener = np.pad(self._whitener, (0, len(self._basis)))
             self._basis = np.vstack([self._basis, np.empty_like(self._basis)])
         earlier, diagonal = self._basis[:old, points].T, np.arange(len(points))
         rows = self._covariances(points, slice(None))
         rows[diagonal, points] += _ROUGH
-        rows -= earlier @ self._basis[:old]
+        rows -= np.dot(earlier, self._basis[:old])
         among = rows[:, points]
         among[diagonal, diagonal] += _NOISE
         inverse = strtri(spotrf(among, lower=True)[0], lower=True)[0]
@@ -82,11 +83,11 @@ class Process:
         self._whitener[old:count, old:count] = inverse
         self._absorbed = count
 
-    def _covariances(self, points: list[int], others: slice) -> Floats:
+    def _covariances(self, points: NDArray[np.intp], others: slice) -> Floats:
         """Matérn 5/2, with a row for each of the points."""
-        apart = (-10 * self._features[:, points].T) @ self._features[:, others]
-        apart += 5 * self._lengths[others]
-        apart += 5 * self._lengths[points, None]
+        apart = np.dot(-2 * self._features[:, points].T, self._features[:, others])
+        apart += self._lengths[others]
+        apart += self._lengths[points, None]
         np.sqrt(np.abs(apart, out=apart), out=apart)
         covariances: Floats = (1 + apart * (1 + apart / 3)) * np.exp(-apart) + _LEVEL
         return covariances

@@ -44,6 +44,7 @@ class Surrogate:
         self._times: list[float] = []  # NaN while pending, infinite after a failure
         self._log_costs: list[float] = []
         self._surprise: Floats | None = None
+        self._cost_forecast: Floats | None = None
         self._distances: dict[tuple[tuple[str, int], ...], float] = {}
         self._place = tuple(sizes.items())
 
@@ -65,7 +66,7 @@ class Surrogate:
         if time:
             self.best = min(self.best, time)
             self.timed += 1
-        self._surprise = None
+        self._surprise = self._cost_forecast = None
 
     def catch_up(self) -> None:
         """With points that the grid has gained."""
@@ -74,7 +75,7 @@ class Surrogate:
             self.doubt = np.concatenate([self.doubt, doubt])
             self._process.extend(features)
             self._set_priors()
-            self._surprise = None
+            self._surprise = self._cost_forecast = None
 
     def forecast(self, family: Sequence["Surrogate"]) -> Forecast:
         """Relatives' forecasts are mixed by how near their sizes are, and how well they fit."""
@@ -104,13 +105,15 @@ class Surrogate:
 
     def log_costs(self) -> Floats | None:
         """Of building each point, against the usual cost."""
-        costs = np.array(self._log_costs, np.float32)
-        unknown = np.isnan(costs)
-        if len(known := costs[~unknown]) < 2:
-            return None
-        costs -= known.sum() / len(known)
-        costs[unknown] = 0
-        return self._process.mean(self._process.whitened(costs, unknown.nonzero()[0]))
+        if self._cost_forecast is None:
+            costs = np.array(self._log_costs, np.float32)
+            unknown = np.isnan(costs)
+            if len(known := costs[~unknown]) > 1:
+                costs -= known.sum() / len(known)
+                costs[unknown] = 0
+                white = self._process.whitened(costs, unknown.nonzero()[0])
+                self._cost_forecast = self._process.mean(white)
+        return self._cost_forecast
 
     def _set_priors(self) -> None:
         doubt = np.maximum(self.doubt - self._least_doubt, 0)
