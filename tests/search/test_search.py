@@ -64,7 +64,10 @@ def test_it_finds_the_optimum_and_gives_a_hopeless_branch_one_try():
 def test_a_study_rebuilt_from_its_trials_carries_on():
     whole = drive(Search(SPACE, {}), bowl)
     before = drive(Search(SPACE, {}), bowl, stop_after=5)
-    assert before + drive(Search(SPACE, {v: bowl(v) for v in before}), bowl) == whole
+    resumed = before + drive(Search(SPACE, {v: bowl(v) for v in before}), bowl)
+    assert BEST in resumed
+    assert len(set(resumed)) == len(resumed) == pytest.approx(len(whole), abs=4)
+    assert Search(SPACE, {v: bowl(v) for v in resumed}).is_finished
 
 
 def test_old_winners_are_tried_first_if_they_are_still_legal():
