@@ -4,7 +4,9 @@ import copy
 import logging
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -23,6 +25,7 @@ from tests.handwritten.kernels import (
     listed,
     over,
 )
+from tunesmith.handwritten.kernel import Kernel
 from tunesmith.handwritten.plan import Entry, KernelPlan
 from tunesmith.report.kernels import kernel_reports
 from tunesmith.space.ranges import SizeRange
@@ -76,6 +79,19 @@ def test_disable_gives_the_choice_back_to_stock(db):
     tunesmith.disable()
     doubled(kernel, 40)
     assert (kernel.best_config.kwargs, kernel._do_bench.count) == ({"BLOCK": 16}, 3)
+
+
+def test_a_program_that_reads_the_autotuners_own_records_runs_under_capture_and_lookup(db):
+    def program():
+        doubled(kernel, 40)
+        assert [*kernel.cache.values()] == [kernel.best_config]
+        assert (kernel.configs_timings, kernel.bench_time) == ({}, 0)
+
+    kernel = listed(double, BLOCKS)
+    publish(db, program, config(64))
+    kernel = listed(double, BLOCKS)
+    tunesmith.enable(db)
+    program()
 
 
 def test_a_far_size_is_stocks_and_is_recorded(db):
@@ -264,3 +280,23 @@ def test_a_heuristics_constants_and_helpers_are_part_of_the_identity():
         return captured(lambda: doubled(kernel, 8)).kernels[0].site.identity
 
     assert len({identity(1, 1), identity(1, 1), identity(2, 1), identity(1, 2)}) == 3
+
+
+def test_a_block_that_covers_lengths_held_in_a_tensor_is_never_widened_downwards():
+    def whole_row(x, lengths, n, BLOCK: tl.constexpr):
+        i = tl.arange(0, BLOCK)
+        tl.store(x + i, 1.0, i < tl.load(lengths))
+
+    def blocks(function):
+        kernel, given = listed(function, [64]), torch.full([64], 9)
+        (launch,) = captured(lambda: kernel[(1,)](torch.zeros(64), given, 64), widen=True).kernels
+        return launch.choices().branch(widen=True).axes["BLOCK"]
+
+    assert (blocks(whole_row), blocks(double)) == ((64, 128, 256), (16, 32, 64, 128, 256))
+
+
+def test_constants_of_numpy_and_in_objects_are_told_apart():
+    flags = [np.int64(1), np.int64(2), SimpleNamespace(side=1), SimpleNamespace(side=2)]
+    kernel = listed(flagged, BLOCKS, key=["FLAG"])
+    sites = [Kernel(kernel).site({"FLAG": flag}) for flag in flags]
+    assert len({site.plan_key for site in sites}) == 4

@@ -29,10 +29,12 @@ class KernelRecorder:
         self._widen = widen
         self._autotuners: dict[Place, Any] = {}
         self._by_plan: dict[tuple[str, str], list[Place]] = defaultdict(list)
+        self.loans = autotuners.Loans()
         best_config.watch(True)
 
     def close(self) -> None:
         best_config.watch(False)
+        self.loans.withdraw()
 
     def launcher(self, autotuner: Any, stock: Callable[..., Any]) -> Callable[..., Any] | None:
         try:
@@ -88,7 +90,7 @@ def _say_left_to_stock(autotuner: Any, error: Exception) -> None:
 
 
 class _Launcher:
-    """For one kernel. Nothing enters Triton's own caches of choices."""
+    """For one kernel."""
 
     def __init__(self, recorder: KernelRecorder, kernel: Kernel, stock: Callable[..., Any]) -> None:
         self._recorder, self._kernel, self._stock = recorder, kernel, stock
@@ -102,6 +104,7 @@ class _Launcher:
         kernel = self._kernel
         if kernel.autotuner.configs != self._listed:  # perhaps to force a configuration
             self._kernel = kernel = Kernel(kernel.autotuner)
+            self._recorder.loans.withdraw(kernel.autotuner)
             self._listed, self._known = list(kernel.autotuner.configs), {}
         signature = _hashable(kernel.signature(args, kwargs))
         if known := self._known.get(signature):
@@ -146,6 +149,7 @@ class _Launcher:
         assert place
         if variant:
             self._known[signature] = dict(configs)[variant], place
+            recorder.loans.lend(kernel.autotuner, key, dict(configs)[variant])
         recorder.count(place)
         return result
 

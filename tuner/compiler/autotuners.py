@@ -70,6 +70,28 @@ def stock_key(autotuner: Any, named: Mapping[str, Any]) -> tuple[Any, ...]:
     return (*(given[name] for name in autotuner.keys if name in given), *dtypes)
 
 
+class Loans:
+    """Programs look for a choice where stock leaves it. Ours stay there only while we choose."""
+
+    def __init__(self) -> None:
+        self._lent: list[tuple[Any, Any, Any]] = []
+
+    def lend(self, autotuner: Any, key: Any, config: Any) -> None:
+        if key not in autotuner.cache:
+            autotuner.cache[key] = config
+            self._lent.append((autotuner, key, config))
+        vars(autotuner).setdefault("configs_timings", {})  # nothing has been timed
+        vars(autotuner).setdefault("bench_time", 0.0)
+
+    def withdraw(self, only: Any = None) -> None:
+        lent, self._lent = self._lent, []
+        for autotuner, key, config in lent:
+            if only is not None and autotuner is not only:
+                self._lent.append((autotuner, key, config))
+            elif autotuner.cache.get(key) is config:
+                del autotuner.cache[key]
+
+
 def pruned(autotuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The configurations that stock would time."""
     if len(autotuner.configs) == 1:

@@ -7,6 +7,7 @@ import enum
 import functools
 import inspect
 import linecache
+import numbers
 import re
 import textwrap
 from collections.abc import Iterator
@@ -141,6 +142,10 @@ def describe(value: Any) -> str:
         return describe(value.value)
     if value is None or isinstance(value, bool | int | float | str | enum.Enum):
         return repr(value)
+    if isinstance(value, numbers.Number | bytes):  # NumPy's numbers too
+        return str(value)
+    if isinstance(value, set | frozenset):
+        return describe(sorted(map(describe, value)))
     if isinstance(value, tuple | list):
         return f"({', '.join(map(describe, value))})"
     if isinstance(value, dict):
@@ -155,7 +160,10 @@ def describe(value: Any) -> str:
         return str(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return describe(vars(value))
-    return str(getattr(value, "__name__", type(value).__name__))
+    name = str(getattr(value, "__name__", type(value).__name__))
+    held = {} if isinstance(value, ModuleType) or is_jit(value) else getattr(value, "__dict__", {})
+    plain = {n: v for n, v in held.items() if isinstance(v, _PLAIN) and not n.startswith("_")}
+    return name + describe(plain) if plain else name
 
 
 def _python_closure(function: FunctionType) -> list[Any]:

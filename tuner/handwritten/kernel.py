@@ -15,13 +15,14 @@ from tunesmith.compiler.triton_source import describe
 from tunesmith.digest import digest
 from tunesmith.handwritten.configs import Choices, Codec, encoded, variants_of
 from tunesmith.handwritten.decorator import SpaceKernel
-from tunesmith.handwritten.listed import Listed
+from tunesmith.handwritten.listed import Listed, is_stepped_by
 from tunesmith.handwritten.signatures import Reader, Readers
 from tunesmith.handwritten.site import Site
 from tunesmith.space.variant import Variant
 from tunesmith.target import INTERPRETED, Target
 
 _LAUNCH_ONLY = ("grid", "warmup")
+_INDEX_TYPES = (torch.int16, torch.int32, torch.int64, torch.uint32, torch.uint64)
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,11 @@ class Kernel:
             listed.setdefault(variant, config)
         hooks = {variant: codec.hooks.index(config.pre_hook) for variant, config in listed.items()}
         has_loop = re.search(r"\b(for|while|num_stages)\b", self.code)
-        return Menu(Listed(hooks, bool(has_loop)), codec, listed)
+        tensors = tensors_in((*args, *kwargs.values()))
+        may_read_lengths = any(each.dtype in _INDEX_TYPES for each in tensors)
+        axes = configs[0].kwargs if may_read_lengths and configs else ()
+        covering = frozenset(axis for axis in axes if not is_stepped_by(axis, self.code))
+        return Menu(Listed(hooks, bool(has_loop), covering), codec, listed)
 
     @property
     def prunes(self) -> bool:

@@ -25,6 +25,8 @@ _BLOCK_NAME = re.compile(r"(?i:block|tile)|^B[A-Z]$")
 class Listed:
     hooks: Mapping[Variant, int]  # the author's pruned list, in its order
     has_loop: bool  # if not, stages change nothing
+    # Smaller values of these may fit the captured lengths only, so widening adds none.
+    covering: frozenset[str] = frozenset()
     refused: frozenset[Variant] = frozenset()  # others, by the author's pruning
     is_closed: bool = False  # then the list is all
 
@@ -93,11 +95,18 @@ class Listed:
         # Tiles grow as the product of their sides, and the largest take minutes to compile.
         factor = 4 if len(blocks) == 1 else 2
         for axis in blocks:
-            low, high = int(axes[axis][0]) // factor, int(axes[axis][-1]) * factor
+            low = int(axes[axis][0]) // (1 if axis in self.covering else factor)
+            high = int(axes[axis][-1]) * factor
             axes[axis] = tuple(
                 1 << power for power in range(high.bit_length()) if 1 << power >= low
             )
         return axes
+
+
+def is_stepped_by(axis: str, code: str) -> bool:
+    """Do programs or a loop advance by it? If not, one block must cover all that there is."""
+    step = rf"(\*|//|\+=) {axis}\b|\b{axis} \*|(\b|_)(range|cdiv)\(.*\b{axis}\b"
+    return bool(re.search(step, code))
 
 
 def _is_block(axis: str, values: tuple[Value, ...]) -> bool:

@@ -24,7 +24,7 @@ class KernelLookup:
         self.lookup = lookup
         self._plans: dict[tuple[str, str], KernelPlan | None] = {}
         self._misses: dict[tuple[str, str], Any] = {}
-        self._lent: list[tuple[dict[Any, Any], Any, Any]] = []
+        self.loans = autotuners.Loans()
 
     def launcher(self, autotuner: Any, stock: Callable[..., Any]) -> Callable[..., Any] | None:
         with self.lookup.harmless("a kernel"):
@@ -85,18 +85,8 @@ class KernelLookup:
         if misses := self._misses[key]:
             misses.record(site.point)
 
-    def lend(self, cache: dict[Any, Any], key: Any, config: Any) -> None:
-        """Libraries look for a choice in their autotuner's cache."""
-        if cache.setdefault(key, config) is config:
-            self._lent.append((cache, key, config))
-
-    def withdraw(self, only: dict[Any, Any] | None = None) -> None:
-        lent, self._lent = self._lent, []
-        for cache, key, config in lent:
-            if only is not None and cache is not only:
-                self._lent.append((cache, key, config))
-            elif cache.get(key) is config:
-                del cache[key]
+    def withdraw(self) -> None:
+        self.loans.withdraw()
 
 
 @dataclass(frozen=True)
@@ -189,7 +179,7 @@ class _Launcher:
 
     def _start_again(self) -> None:
         """The program has changed the list, perhaps to force a configuration."""
-        self._kernels.withdraw(self._autotuner.cache)
+        self._kernels.loans.withdraw(self._autotuner)
         self._kernel, self._listed = Kernel(self._autotuner), list(self._autotuner.configs)
         self._choices.clear()
 
@@ -215,7 +205,7 @@ class _Launcher:
         # Stock may take it for other launches of this key, so it must be one of its own.
         listed = [option.config for option in options if option.scope == "key"]
         if listed and not kernel.space:
-            self._kernels.lend(autotuner.cache, choice.stock_key, listed[0])
+            self._kernels.loans.lend(autotuner, choice.stock_key, listed[0])
         return choice
 
     def _at_extents(
