@@ -1,20 +1,16 @@
 """Opening a database: connections, transactions, and the check of its format."""
 
 import os
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 
-from tunesmith.storage import location, schema
+from tunesmith.storage import location, postgres, schema, sqlite
 from tunesmith.storage.errors import NoDatabaseError, StorageError
 
-PATIENCE = 60.0  # seconds to wait for a lock; dozens of jobs may share one file
-_CONNECT_SECONDS = 5
-_MIGRATION_LOCK = 0x74756E65  # any number that all of our PostgreSQL sessions agree on
+PATIENCE = 60.0  # seconds to wait for a lock or a restart; dozens of jobs may share one file
 
 
 class Database:
@@ -30,41 +26,68 @@ class Database:
         self.url = where if isinstance(where, sa.URL) else location.resolve(where)
         self.name = location.display(self.url)
         self._file = location.file_of(self.url)
-        with self._explained():
-            self._engine = self._connect(writable, patience)
-        self._format = schema.REVISIONS[-1]
+        self._patience, self._has_answered = patience, False
+        with self.explained():
+            self.is_snapshot = bool(self._file and sqlite.is_snapshot(self._file))
+            self._engine = self._new_engine(writable)
+        self.format = schema.REVISIONS[-1]
         if writable:
             self._migrate()
         else:
-            self._format = self._stored_format()
+            self.format = self._stored_format()
 
     def select(self, table: sa.Table) -> sa.Select[Any]:
-        """All of a table's columns, with nulls for those that this database is too old to have."""
-        columns = [
-            sa.null().label(each.name) if each.info.get("since", "") > self._format else each
-            for each in table.columns
-        ]
-        return sa.select(*columns).select_from(table)
+        return schema.select(table, self.format)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        with self._explained(), self._engine.connect() as connection:
+        with self.explained(), self._connect(self._patience) as connection:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """One transaction, committed at the end."""
-        with self._explained(), self._engine.begin() as connection:
+    def read_at_one_moment(self) -> Iterator[sa.Connection]:
+        """Its queries see nothing that is committed meanwhile. SQLite's writers wait for it."""
+        with self.read() as connection:
+            if self._file:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def write(self, *, alone: bool = False, wait: bool = True) -> Iterator[sa.Connection]:
+        """One transaction, committed at the end. Those that are `alone` take turns.
+
+        Without `wait`, a server that is away is an error at once.
+        """
+        patience = self._patience if wait else 0
+        with self.explained(), self._connect(patience) as connection, connection.begin():
             if self._file:
                 # A deferred transaction that reads first fails at once when another writes.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif alone:
+                postgres.lock(connection)
             yield connection
 
-    def _connect(self, writable: bool, patience: float) -> sa.Engine:
+    def close(self) -> None:
+        """Give back the connection that a writer keeps to a server."""
+        self._engine.dispose()
+
+    def _connect(self, patience: float) -> sa.Connection:
+        if self._file:
+            return self._engine.connect()
+        connection = postgres.connect(self._engine, patience, has_answered=self._has_answered)
+        self._has_answered = True
+        return connection
+
+    def _new_engine(self, writable: bool) -> sa.Engine:
         file = self._file
         if file is None:
-            return sa.create_engine(
-                self.url, pool_pre_ping=True, connect_args={"connect_timeout": _CONNECT_SECONDS}
+            return postgres.engine(self.url, writable=writable)
+        if writable and self.is_snapshot:
+            raise StorageError(
+                f"{file} is a snapshot, which never changes. Name a database with --db; "
+                "`tunesmith import` adds a snapshot to one."
             )
         if writable and file == location.default_path():
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -72,9 +95,8 @@ class Database:
             raise StorageError(f"The database's folder {file.parent} does not exist.")
         if not writable and not file.exists():
             raise self._absent()
-        # A connection per use: it costs microseconds, and is safe across threads and forks.
-        return sa.create_engine(
-            "sqlite://", creator=lambda: _open_file(file, writable, patience), poolclass=sa.NullPool
+        return sqlite.engine(
+            file, writable=writable, immutable=self.is_snapshot, patience=self._patience
         )
 
     def _absent(self) -> NoDatabaseError:
@@ -102,16 +124,17 @@ class Database:
             return revision
 
     def _migrate(self) -> None:
-        with self.write() as connection:
-            if not self._file:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            if self._revision(connection) != schema.REVISIONS[-1]:
+        with self.read() as connection:
+            if self._revision(connection) == self.format:
+                return
+        with self.write(alone=True) as connection:
+            if self._revision(connection) != self.format:
                 from tunesmith.storage import migrations  # Alembic is slow to import
 
                 migrations.upgrade(connection)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
         except ModuleNotFoundError as error:
@@ -121,17 +144,3 @@ class Database:
         except (sa.exc.SQLAlchemyError, OSError, ValueError) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise StorageError(f"The database {self.name} cannot be used: {cause}") from None
-
-
-def _open_file(file: Path, writable: bool, patience: float) -> sqlite3.Connection:
-    # Readers ask for "rw", which never creates a file and falls back to read-only by itself:
-    # "ro" could not roll back the journal that a killed writer leaves.
-    connection = sqlite3.connect(
-        f"{file.as_uri()}?mode={'rwc' if writable else 'rw'}",
-        uri=True,
-        timeout=patience,
-        isolation_level=None,
-    )
-    with closing(connection.cursor()) as cursor:
-        cursor.execute("PRAGMA foreign_keys = ON" if writable else "PRAGMA query_only = ON")
-    return connection

@@ -6,11 +6,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
-from tunesmith.storage import schema
+from tunesmith.storage import revocations, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
+from tunesmith.storage.inserts import insert, insert_if_new
 from tunesmith.storage.records import (
     DecisionRecord,
     PlanRecord,
@@ -27,8 +27,9 @@ class Journal:
     def __init__(self, database: Database, workload: str) -> None:
         self.database = database
         self._queued: list[dict[str, Any]] = []
+        self._in_doubt = 0  # how many of them were in a commit that gave no answer
         with database.write() as connection:
-            self.run_id = _insert(connection, schema.runs, workload=workload)
+            self.run_id = insert(connection, schema.runs, workload=workload)
 
     def add_task(self, target: Target, task: TaskRecord) -> int:
         return add_task(self.database, target, task)
@@ -39,13 +40,14 @@ class Journal:
 
     def queue_trial(self, task_id: int, trial: TrialRecord) -> int:
         """It is committed with the next write. Returns how many are waiting."""
-        self._queued.append({**vars(trial), "task_id": task_id, "run_id": self.run_id})
+        place = {"task_id": task_id, "run_id": self.run_id, "created": schema.now()}
+        self._queued.append(vars(trial) | place)
         return len(self._queued)
 
     def try_to_commit(self) -> None:
         """If it fails, the trials stay queued, and the next write reports the fault."""
         if self._queued:
-            with suppress(StorageError), self._write():
+            with suppress(StorageError), self._write(wait=False):
                 pass
 
     def add_decision(self, decision: DecisionRecord) -> DecisionRecord:
@@ -59,6 +61,8 @@ class Journal:
             if sites:
                 rows = [{"plan_id": plan_id, **asdict(site)} for site in sites]
                 connection.execute(schema.plan_sites.insert(), rows)
+                # One of its choices may have been revoked while this run was confirming it.
+                revocations.enforce_on(connection, [plan_id])
 
     def end(self, ending: str, seconds: float, spent: Any = None) -> None:
         with self._write() as connection:
@@ -66,16 +70,20 @@ class Journal:
             connection.execute(run.values(ending=ending, seconds=seconds, spent=spent))
 
     @contextmanager
-    def _write(self) -> Iterator[sa.Connection]:
-        with self.database.write() as connection:
+    def _write(self, *, wait: bool = True) -> Iterator[sa.Connection]:
+        with self.database.write(wait=wait) as connection:
+            if self._in_doubt and _is_stored(connection, self._queued[0]):
+                del self._queued[: self._in_doubt]
+            self._in_doubt = 0
             if self._queued:
                 connection.execute(schema.trials.insert(), self._queued)
             yield connection
-        self._queued = []
+            self._in_doubt = len(self._queued)
+        self._queued, self._in_doubt = [], 0
 
     def _add(self, connection: sa.Connection, table: sa.Table, record: Any, **more: Any) -> int:
         values = {name: value for name, value in vars(record).items() if name != "id"}
-        return _insert(connection, table, run_id=self.run_id, **values, **more)
+        return insert(connection, table, run_id=self.run_id, **values, **more)
 
 
 def add_task(database: Database, target: Target, task: TaskRecord) -> int:
@@ -83,7 +91,7 @@ def add_task(database: Database, target: Target, task: TaskRecord) -> int:
     tasks = schema.tasks
     with database.write() as connection:
         _add_target(connection, target)
-        _insert_if_new(connection, tasks, target_key=target.key, **vars(task))
+        insert_if_new(connection, tasks, [{"target_key": target.key, **vars(task)}])
         same = sa.select(tasks.c.id, tasks.c.family).filter_by(key=task.key, target_key=target.key)
         task_id, family = connection.execute(same).one()
         if task.family and family != task.family:  # it was stored before it had one
@@ -94,26 +102,18 @@ def add_task(database: Database, target: Target, task: TaskRecord) -> int:
 
 def add_tasks(database: Database, target: Target, tasks: Sequence[TaskRecord]) -> int:
     """All or none. Returns how many were new."""
-    count = sa.select(sa.func.count()).where(schema.tasks.c.target_key == target.key)
-    with database.write() as connection:
+    with database.write(alone=True) as connection:
         _add_target(connection, target)
-        before = connection.execute(count).scalar_one()
-        for task in tasks:
-            _insert_if_new(connection, schema.tasks, target_key=target.key, **vars(task))
-        return connection.execute(count).scalar_one() - before
+        rows = [{"target_key": target.key, **vars(task)} for task in tasks]
+        return insert_if_new(connection, schema.tasks, rows)
 
 
 def _add_target(connection: sa.Connection, target: Target) -> None:
-    _insert_if_new(connection, schema.targets, key=target.key, description=target.to_json())
+    insert_if_new(
+        connection, schema.targets, [{"key": target.key, "description": target.to_json()}]
+    )
 
 
-def _insert(connection: sa.Connection, table: sa.Table, **values: Any) -> int:
-    key = connection.execute(table.insert(), values).inserted_primary_key
-    assert key is not None
-    return int(key[0])
-
-
-def _insert_if_new(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
-    on_sqlite = connection.dialect.name == "sqlite"
-    insert = sqlite.insert(table) if on_sqlite else postgresql.insert(table)
-    connection.execute(insert.on_conflict_do_nothing(), values)
+def _is_stored(connection: sa.Connection, trial: dict[str, Any]) -> bool:
+    place = {name: trial[name] for name in ("task_id", "run_id", "created")}
+    return connection.scalar(sa.select(schema.trials.c.id).filter_by(**place)) is not None

@@ -25,8 +25,8 @@ def resolve(location: str | os.PathLike[str] | None, folder: str = ".") -> URL:
     A relative path starts at `folder`.
     """
     text = os.fspath(location or os.environ.get("TUNESMITH_DB") or default_path())
-    if not _MEANT_AS_URL.match(text):
-        return _file_url(text, folder)
+    if not is_meant_as_url(text):
+        return file_url(text, folder)
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
@@ -39,10 +39,14 @@ def resolve(location: str | os.PathLike[str] | None, folder: str = ".") -> URL:
         raise StorageError(f"Databases of type '{url.drivername}' are not supported. {_FORMS}")
     if url.host or url.database in (None, "", ":memory:"):
         raise StorageError(f"The SQLite URL names no file. {_FORMS}")
-    return _file_url(str(url.database), folder)
+    return file_url(str(url.database), folder)
 
 
-def _file_url(path: str, folder: str) -> URL:
+def is_meant_as_url(text: str) -> bool:
+    return bool(_MEANT_AS_URL.match(text))
+
+
+def file_url(path: str, folder: str = ".") -> URL:
     return URL.create("sqlite", database=str(Path(folder, os.path.expanduser(path)).absolute()))
 
 

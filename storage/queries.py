@@ -2,29 +2,49 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from tunesmith.storage import revocations
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import (
     MISS,
+    REVOKED,
+    ChoiceRecord,
     DecisionRecord,
     PlanRecord,
     SiteRecord,
     TaskRecord,
     TrialRecord,
 )
-from tunesmith.storage.schema import decisions, plan_sites, plans, runs, targets, tasks, trials
+from tunesmith.storage.schema import (
+    decisions,
+    plan_is_in_force,
+    plan_sites,
+    plans,
+    runs,
+    targets,
+    tasks,
+    trials,
+)
 
 Record = TypeVar("Record", DecisionRecord, PlanRecord, SiteRecord, TaskRecord, TrialRecord)
 _MOST_OF_A_FAMILY = 256
+# By time, since an import adds older rows. No later trial undoes a revocation.
+_LAST_WORD_LAST = (trials.c.status == REVOKED, trials.c.created, trials.c.id)
 
 
-def _records(database: Database, kind: type[Record], query: sa.Select[Any]) -> list[Record]:
+def _records(
+    database: Database,
+    kind: type[Record],
+    query: sa.Select[Any],
+    given: dict[str, Any] | None = None,
+) -> list[Record]:
     names = [field.name for field in fields(kind)]
     with database.read() as connection:
-        rows = connection.execute(query).mappings()
+        rows = connection.execute(query, given).mappings()
         return [kind(**{name: row[name] for name in names}) for row in rows]
 
 
@@ -36,26 +56,38 @@ def current_plans(
     database: Database, target_key: str, graph_keys: Sequence[str]
 ) -> dict[str, PlanRecord]:
     """The plans in force: the one query that a compile makes."""
-    newest = sa.select(sa.func.max(plans.c.id)).filter_by(target_key=target_key)
-    newest = newest.where(plans.c.graph_key.in_(graph_keys)).group_by(plans.c.graph_key)
-    found = _records(database, PlanRecord, sa.select(plans).where(plans.c.id.in_(newest)))
+    given = {"target": target_key, "graphs": graph_keys}
+    found = _records(database, PlanRecord, _current_plans(database.format), given)
     return {plan.graph_key: plan for plan in found}
+
+
+@cache  # making the statement takes longer than running it
+def _current_plans(revision: str) -> sa.Select[Any]:
+    columns = [plans.c[field.name] for field in fields(PlanRecord)]
+    return sa.select(*columns).where(
+        plans.c.graph_key.in_(sa.bindparam("graphs", expanding=True)),
+        plans.c.target_key == sa.bindparam("target"),
+        plan_is_in_force(revision),
+    )
 
 
 def targets_with_plan(database: Database, graph_key: str) -> list[dict[str, Any]]:
     """Descriptions of the targets that this graph has been tuned for."""
     tuned = sa.select(plans.c.target_key).filter_by(graph_key=graph_key)
+    tuned = tuned.where(plan_is_in_force(database.format))
     query = sa.select(targets.c.description).where(targets.c.key.in_(tuned))
     with database.read() as connection:
         return list(connection.scalars(query))
 
 
 def plans_in_force(
-    database: Database, label: str | None = None
+    database: Database, label: str | None = None, only_choice: str | None = None
 ) -> list[tuple[PlanRecord, dict[str, Any]]]:
     """With their targets' descriptions, the newest first."""
-    newest = sa.select(sa.func.max(plans.c.id)).group_by(plans.c.graph_key, plans.c.target_key)
-    query = sa.select(plans, targets.c.description).join(targets).where(plans.c.id.in_(newest))
+    query = database.select(plans).add_columns(targets.c.description).join(targets)
+    query = query.where(plan_is_in_force(database.format))
+    if only_choice:  # by its text, which spares parsing the plans of every graph
+        query = query.where(sa.cast(plans.c.choices, sa.Text).startswith(f'{{"{only_choice}":'))
     query = query if label is None else query.where(plans.c.label == label)
     names = [field.name for field in fields(PlanRecord)]
     with database.read() as connection:
@@ -89,7 +121,8 @@ def decisions_of(database: Database, plan: PlanRecord) -> dict[int | None, Decis
 
 def latest_run(database: Database) -> int | None:
     """Of those that made trials."""
-    query = sa.select(trials.c.run_id).order_by(trials.c.id.desc()).limit(1)
+    measured = sa.select(trials.c.run_id).where(trials.c.status != REVOKED)
+    query = measured.order_by(trials.c.id.desc()).limit(1)
     with database.read() as connection:
         found: int | None = connection.scalar(query)
         return found
@@ -105,13 +138,19 @@ def tasks_screened_in(database: Database, run: int) -> dict[int, TaskRecord]:
 
 
 def decisions_on_any_target(database: Database, task_key: str) -> list[DecisionRecord]:
-    """What won this task on any device or version, newest first."""
-    query = sa.select(decisions).join(tasks).where(tasks.c.key == task_key)
-    return _records(database, DecisionRecord, query.order_by(decisions.c.id.desc()))
+    """What won this task on any device or version and was not revoked, newest first."""
+    same = sa.select(tasks.c.id).filter_by(key=task_key)
+    query = sa.select(decisions).where(decisions.c.task_id.in_(same))
+    query = query.order_by(decisions.c.created.desc(), decisions.c.id.desc())
+    if not (found := _records(database, DecisionRecord, query)):
+        return []
+    with database.read() as connection:
+        revoked = revocations.variants(connection, {each.task_id for each in found})
+    return [each for each in found if each.variant not in revoked[each.task_id]]
 
 
 def trials_of(database: Database, task_id: int) -> list[TrialRecord]:
-    query = database.select(trials).filter_by(task_id=task_id).order_by(trials.c.id)
+    query = database.select(trials).filter_by(task_id=task_id).order_by(*_LAST_WORD_LAST)
     return _records(database, TrialRecord, query)
 
 
@@ -119,47 +158,73 @@ def tried_in_family(database: Database, family: str, device: str) -> dict[int, d
     """The sizes of its latest tasks that have trials, by id."""
     query = (
         sa.select(tasks.c.id, tasks.c.sizes)
-        .join(targets)
-        .where(tasks.c.family == family, targets.c.description["device"].as_string() == device)
-        .where(sa.exists().where(trials.c.task_id == tasks.c.id))
+        .where(tasks.c.family == family, sa.exists().where(trials.c.task_id == tasks.c.id))
         .order_by(tasks.c.id.desc())
         .limit(_MOST_OF_A_FAMILY)
     )
     with database.read() as connection:
-        return {task: sizes or {} for task, sizes in connection.execute(query)}
+        described = connection.execute(sa.select(targets.c.key, targets.c.description))
+        alike = [key for key, description in described if description.get("device") == device]
+        found = connection.execute(query.where(tasks.c.target_key.in_(alike)))
+        return {task: sizes or {} for task, sizes in found}
 
 
 def ratios_of(database: Database, task_ids: Sequence[int]) -> list[tuple[int, Any, float | None]]:
     """Each trial's task, variant, and time over stock's."""
     if not task_ids:
         return []
-    ratio = trials.c.seconds / sa.func.nullif(trials.c.stock_seconds, 0)
-    query = sa.select(trials.c.task_id, trials.c.variant, ratio).order_by(trials.c.id)
+    query = sa.select(trials.c.task_id, trials.c.variant, trials.c.seconds, trials.c.stock_seconds)
+    query = query.where(trials.c.task_id.in_(task_ids)).order_by(*_LAST_WORD_LAST)
     with database.read() as connection:
-        return list(connection.execute(query.where(trials.c.task_id.in_(task_ids))))
+        return [
+            (task, variant, seconds / stock if stock and seconds is not None else None)
+            for task, variant, seconds, stock in connection.execute(query)
+        ]
 
 
-def overview(database: Database, recent_runs: int = 10) -> dict[str, Any]:
-    """Row counts, the latest runs, every plan in force, and the sizes that lookups missed."""
-    count = sa.select(sa.func.count())
+def choices_in(database: Database, plan_ids: Sequence[int]) -> list[ChoiceRecord]:
+    with database.read() as connection:
+        return list(revocations.choices_in(connection, plan_ids))
+
+
+def latest_decisions(database: Database, target_key: str, keys: Sequence[str]) -> dict[str, int]:
+    """The id of each task's, by the task's key."""
+    query = sa.select(tasks.c.key, sa.func.max(decisions.c.id)).join_from(tasks, decisions)
+    query = query.where(tasks.c.key.in_(keys), tasks.c.target_key == target_key)
+    with database.read() as connection:
+        return dict(connection.execute(query.group_by(tasks.c.key)).all())
+
+
+def overview(database: Database, most: int = 10) -> dict[str, Any]:
+    """Row counts, and the latest runs, plans in force, and sizes that lookups missed."""
+    count, in_force = sa.select(sa.func.count()), plan_is_in_force(database.format)
     trial_count = count.where(trials.c.run_id == runs.c.id).scalar_subquery().label("trials")
     latest_runs = database.select(runs).add_columns(trial_count)
-    latest_runs = latest_runs.order_by(runs.c.id.desc()).limit(recent_runs)
-    in_force = sa.select(sa.func.max(plans.c.id)).group_by(plans.c.graph_key, plans.c.target_key)
-    plans_in_force = (
-        sa.select(plans, targets.c.description.label("target"), runs.c.workload)
-        .select_from(plans.join(targets).join(runs))
-        .where(plans.c.id.in_(in_force))
+    latest_runs = latest_runs.order_by(runs.c.id.desc()).limit(most)
+    latest_plans = (
+        database.select(plans)
+        .add_columns(
+            sa.select(targets.c.description)
+            .where(targets.c.key == plans.c.target_key)
+            .label("target"),
+            sa.select(runs.c.workload).where(runs.c.id == plans.c.run_id).label("workload"),
+        )
+        .where(in_force)
         .order_by(plans.c.id.desc())
+        .limit(most)
     )
-    misses = sa.select(tasks.c.label, tasks.c.definition).filter_by(kind=MISS).order_by(tasks.c.id)
+    misses = sa.select(tasks.c.label, tasks.c.definition).filter_by(kind=MISS)
+    misses = misses.order_by(tasks.c.id.desc()).limit(most)
     by_status = sa.select(trials.c.status, sa.func.count()).group_by(trials.c.status)
     with database.read() as connection:
+        missed = connection.execute(misses).all()[::-1]
         return {
             "database": database.name,
+            "is_snapshot": database.is_snapshot,
             "tasks": connection.scalar(count.where(tasks.c.kind != MISS)),
             "trials": dict(connection.execute(by_status).all()),
             "runs": [dict(row) for row in connection.execute(latest_runs).mappings()],
-            "plans": [dict(row) for row in connection.execute(plans_in_force).mappings()],
-            "misses": [{"label": label, **miss} for label, miss in connection.execute(misses)],
+            "plans_in_force": connection.scalar(count.select_from(plans).where(in_force)),
+            "plans": [dict(row) for row in connection.execute(latest_plans).mappings()],
+            "misses": [{"label": label, **miss} for label, miss in missed],
         }

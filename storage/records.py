@@ -5,6 +5,8 @@ from typing import Any, Literal, Protocol
 
 Stage = Literal["screen", "heat", "final", "confirm"]
 MISS = "miss"  # the kind of task that a lookup leaves, for sizes that no plan was tuned for
+WRONG = "wrong"  # the status of a trial that failed its check
+REVOKED = "revoked"  # and of one that stands for the user's word against its variant
 
 
 class Target(Protocol):
@@ -61,6 +63,18 @@ class SiteRecord:
     occurrences: int
     decision_id: int | None = None
     note: str | None = None
+
+
+@dataclass(frozen=True)
+class ChoiceRecord:
+    """What a plan applies at a site. That may be a fallback, and not its decision's winner."""
+
+    plan_id: int
+    site_key: str
+    label: str
+    decision_id: int
+    task_id: int
+    variant: Any
 
 
 @dataclass(frozen=True)

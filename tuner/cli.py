@@ -1,6 +1,5 @@
 """The command line. Heavy imports wait inside the commands, so that help and errors are quick."""
 
-import json
 import math
 import signal
 import sys
@@ -9,10 +8,12 @@ from enum import StrEnum
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tunesmith.commands import database as database_commands
+from tunesmith.commands.shared import Db, Json, print_json, say
 from tunesmith.errors import TunesmithError, explained
 from tunesmith.script.launch import PATIENCE, Script
 from tunesmith.search.samplers import NAMES as SAMPLERS
@@ -21,7 +22,6 @@ from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
     from tunesmith.capture.workload import Workload
-    from tunesmith.exchange.receipt import Receipt
     from tunesmith.report.result import Result
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(database_commands.commands)
 _INTERRUPTED = 128 + signal.SIGINT
 _OPTIONS_FIRST = {"allow_interspersed_args": False}  # what follows the script is the script's
 
@@ -40,20 +41,9 @@ class Capture(StrEnum):
     ALL = "all"
 
 
-class Format(StrEnum):
-    VLLM = "vllm"
-    SGLANG = "sglang"
-    PYTHON = "python"
-    LANDSCAPE = "landscape"
-
-
 ScriptName = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, or with -m a module.")]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to it.")]
 Module = Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")]
-Db = Annotated[
-    str | None,
-    typer.Option(metavar="URL|PATH", help="Default: TUNESMITH_DB, or a file in your data folder."),
-]
 Ray = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster. Default: this machine.")
 ]
@@ -70,8 +60,6 @@ Sampler = Annotated[
 Widen = Annotated[
     bool, typer.Option("--widen", help="Cross and extend Triton kernels' block sizes.")
 ]
-KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Only this Triton kernel.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON. Other output goes to stderr.")]
 
 
 @app.command(context_settings=_OPTIONS_FIRST)
@@ -161,81 +149,7 @@ def profile(
     from tunesmith.report.profile import profile_view
     from tunesmith.report.tables import show
 
-    _print_json(found.to_json()) if as_json else show(profile_view(found))
-
-
-@app.command()
-def status(db: Db = None, as_json: Json = False) -> None:
-    """Show the plans in force, and the latest runs."""
-    from tunesmith.report.tables import show, status_view
-    from tunesmith.storage import queries
-    from tunesmith.storage.database import Database
-
-    overview = queries.overview(Database(db))
-    _print_json(overview) if as_json else show(status_view(overview))
-
-
-@app.command()
-def revoke(
-    kernel: Annotated[str, typer.Argument(metavar="KERNEL", help="A Triton kernel's name.")],
-    db: Db = None,
-    as_json: Json = False,
-) -> None:
-    """Withdraw a handwritten kernel's decisions for good. Their runners-up take over."""
-    from tunesmith.handwritten import revoke as revoking
-    from tunesmith.storage.database import Database
-
-    Database(db)  # one that does not exist is not made
-    done = revoking.revoke(Database(db, writable=True), kernel)
-    if as_json:
-        _print_json([asdict(each) for each in done])
-    else:
-        print(*done, sep="\n")
-
-
-@app.command()
-def export(
-    form: Annotated[Format, typer.Option("--format", case_sensitive=False)],
-    path: Annotated[
-        Path | None,
-        typer.Argument(help="A folder; default: this one. For python, a file; default: print."),
-    ] = None,
-    db: Db = None,
-    kernel: KernelName = None,
-    dtype: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of a quantised MoE kernel, as fp8_w8a8.")
-    ] = None,
-    block_shape: Annotated[
-        str | None, typer.Option(metavar="N,K", help="The block that one of its scales covers.")
-    ] = None,
-    per_channel: Annotated[
-        bool, typer.Option("--per-channel", help="It has a scale for each channel.")
-    ] = False,
-    run: Annotated[
-        int | None, typer.Option(min=1, max=2**63 - 1, help="For landscape. Default: the latest.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace what differs.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Write what was tuned for vLLM, SGLang, a library's source, or `replay`."""
-    from tunesmith.exchange.export import Request, exported
-    from tunesmith.storage.database import Database
-
-    request = Request(form.value, path, kernel, dtype, block_shape, per_channel, run, force)
-    _report_exchange(exported(Database(db), request), as_json)
-
-
-@app.command("import")
-def import_(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.")],
-    db: Db = None,
-    kernel: KernelName = None,
-    as_json: Json = False,
-) -> None:
-    """Read vLLM's or SGLang's fused-MoE files, as starting points for the search."""
-    from tunesmith.exchange.moe_import import import_moe
-
-    _report_exchange(import_moe(db, paths, kernel), as_json)
+    print_json(found.to_json()) if as_json else show(profile_view(found))
 
 
 @app.command()
@@ -256,7 +170,7 @@ def replay(
 
     terms = Terms(evaluations, checked_sampler(sampler), alone)
     found = score(read_landscape(file), terms, seeds)
-    _print_json(asdict(found)) if as_json else print(found)
+    print_json(asdict(found)) if as_json else print(found)
 
 
 @app.command()
@@ -271,7 +185,7 @@ def doctor(db: Db = None, ray: Ray = None, as_json: Json = False) -> None:
             verdict = "ok" if finding.ok else "FAILED"
             print(f"{verdict:7}{finding.check:10}{finding.detail}", flush=True)
     if as_json:
-        _print_json([asdict(finding) for finding in findings])
+        print_json([asdict(finding) for finding in findings])
     raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
 
 
@@ -284,7 +198,7 @@ def _capture(
     if not program.capture(
         folder, patience, keep_stdout_clear=as_json, widen=widen, meanwhile=meanwhile
     ):
-        _say(
+        say(
             f"Stopped {program.name}, since {patience:.0f} s brought no new graph. "
             "`--capture all` lets it run to its end."
         )
@@ -303,21 +217,7 @@ def _capture(
 def _report(result: "Result", as_json: bool) -> None:
     from tunesmith.report.tables import result_view, show
 
-    _print_json(result.to_json()) if as_json else show(result_view(result))
-
-
-def _report_exchange(receipt: "Receipt", as_json: bool) -> None:
-    for note in receipt.notes:
-        _say(note)
-    _print_json(receipt.to_json()) if as_json else print(receipt.text)
-
-
-def _print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, default=str))
-
-
-def _say(message: str) -> None:
-    print(f"tunesmith: {message}", file=sys.stderr, flush=True)
+    print_json(result.to_json()) if as_json else show(result_view(result))
 
 
 def main() -> None:
@@ -327,5 +227,5 @@ def main() -> None:
         with explained():
             app(prog_name="tunesmith")
     except TunesmithError as error:
-        _say(str(error))
+        say(str(error))
         sys.exit(error.exit_code)

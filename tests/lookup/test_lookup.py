@@ -15,6 +15,7 @@ import torch
 
 import tunesmith
 from tests.support import capture, generated_code, plan_with, publish, python, succeeded
+from tunesmith.exchange.snapshot import export_snapshot
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 
@@ -120,6 +121,14 @@ def test_a_relative_path_starts_where_enable_was_called(db, planned, a, monkeypa
     assert STOCK_CALL not in generated_code(model, a)[1]
 
 
+def test_a_snapshot_keeps_its_plan_while_another_is_published(db, captured, planned, a, warnings):
+    export_snapshot(Database(db), snapshot := db.with_name("snapshot"), force=False)
+    publish(db, captured, {})
+    tunesmith.enable(snapshot)
+    assert STOCK_CALL not in generated_code(model, a)[1]
+    assert warnings() == []
+
+
 def test_a_missing_database(db, assert_stock_after_one_warning):
     assert_stock_after_one_warning(db, "Nothing is stored")
     assert not db.exists()
@@ -141,6 +150,23 @@ def test_an_unreachable_database(assert_stock_after_one_warning):
         unused.bind(("127.0.0.1", 0))
         url = f"postgresql://user:hunter2@127.0.0.1:{unused.getsockname()[1]}/plans"
         assert "hunter2" not in assert_stock_after_one_warning(url, "127.0.0.1")
+
+
+def test_a_server_that_accepts_and_never_answers_does_not_hold_up_the_exit():
+    code = """
+import sys, threading
+from tunesmith.lookup.service import Lookup
+
+lookup = Lookup(sys.argv[1])
+for graph in "ab":
+    with lookup.harmless():
+        print(lookup.stored_choices("target", [graph]))
+print([thread.daemon for thread in threading.enumerate()])
+"""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        done = python("-c", code, f"postgresql://user@127.0.0.1:{silent.getsockname()[1]}/plans")
+    assert succeeded(done).splitlines() == ["[]", "[False, True]"]  # the query is still waiting
+    assert done.stderr == "tunesmith: The database does not answer. Compiling as stock.\n"
 
 
 def test_a_database_that_never_answers(db, planned, monkeypatch, assert_stock_after_one_warning):

@@ -7,10 +7,12 @@ from tunesmith.errors import TunesmithError
 from tunesmith.exchange import files
 from tunesmith.exchange.moe_names import SGLANG, VLLM, Loader
 from tunesmith.exchange.receipt import Receipt
+from tunesmith.exchange.snapshot import export_snapshot
 from tunesmith.storage.database import Database
 
 _MOE_OPTIONS = ("kernel", "dtype", "block_shape", "per_channel", "force")
 _OPTIONS = {
+    "snapshot": ("force",),
     VLLM: _MOE_OPTIONS,
     SGLANG: _MOE_OPTIONS,
     "python": ("kernel", "force"),
@@ -37,8 +39,18 @@ class Request:
 
 
 def exported(database: Database, request: Request) -> Receipt:
-    writer = {VLLM: _moe, SGLANG: _moe, "python": _python, "landscape": _landscape}
+    writer = {
+        "snapshot": _snapshot,
+        VLLM: _moe,
+        SGLANG: _moe,
+        "python": _python,
+        "landscape": _landscape,
+    }
     return writer[request.format](database, request)
+
+
+def _snapshot(database: Database, request: Request) -> Receipt:
+    return export_snapshot(database, request.path, force=request.force)
 
 
 def _moe(database: Database, request: Request) -> Receipt:

@@ -11,17 +11,17 @@ MOST_BYTES = 1 << 20  # the largest file that vLLM or SGLang ships has 8 KiB
 
 
 def read(path: Path) -> bytes:
-    if len(content := _head(path, MOST_BYTES + 1)) > MOST_BYTES:
+    if len(content := head(path, MOST_BYTES + 1)) > MOST_BYTES:
         raise TunesmithError(f"{path} is over the limit of {MOST_BYTES >> 20} MiB.")
     return content
 
 
 def holds(path: Path, text: str) -> bool:
     content = text.encode()
-    return _head(path, len(content) + 1) == content
+    return head(path, len(content) + 1) == content
 
 
-def _head(path: Path, length: int) -> bytes:
+def head(path: Path, length: int) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(length)

@@ -2,7 +2,8 @@
 
 import atexit
 import threading
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 
 import sqlalchemy as sa
 
@@ -12,9 +13,11 @@ from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
 from tunesmith.storage.journal import add_task
 from tunesmith.storage.records import MISS, TaskRecord
+from tunesmith.storage.schema import REVISIONS
 from tunesmith.target import Target
 
-_PATIENCE = 0.5  # seconds for a lock, and for the write at the program's exit
+_PATIENCE = 0.5  # seconds for a lock, and for all the writes at the program's exit
+_writers: list[threading.Thread] = []
 
 
 class Misses:
@@ -29,11 +32,20 @@ class Misses:
             self._recorded.add(octaves(sizes))
             writer = threading.Thread(target=self._write, args=[sizes], daemon=True)
             writer.start()
-            atexit.register(writer.join, _PATIENCE)
+            _writers.append(writer)
 
     def _write(self, sizes: Sizes) -> None:
         key = digest(MISS, self._graph_key, octaves(sizes))
         miss = TaskRecord(key, MISS, self._name, {"graph": self._graph_key, "sizes": sizes})
         with suppress(StorageError):
-            Database(self._url, patience=_PATIENCE)  # a file that has gone is not made again
-            add_task(Database(self._url, writable=True, patience=_PATIENCE), self._target, miss)
+            # A file that has gone is not made again, nor an older format taken from its readers.
+            if Database(self._url, patience=_PATIENCE).format == REVISIONS[-1]:
+                with closing(Database(self._url, writable=True, patience=_PATIENCE)) as database:
+                    add_task(database, self._target, miss)
+
+
+@atexit.register
+def _wait_for_writers() -> None:
+    deadline = time.monotonic() + _PATIENCE
+    for writer in _writers:
+        writer.join(max(deadline - time.monotonic(), 0))

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,8 @@ from tunesmith.storage.errors import NoDatabaseError, StorageError
 from tunesmith.workers.errors import describe
 
 if TYPE_CHECKING:
+    from sqlalchemy import URL
+
     from tunesmith.compiler.compilation import Compilation
     from tunesmith.compiler.rewrites import Rewrites
     from tunesmith.lookup.kernels import KernelLookup
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
     from tunesmith.storage.database import Database
     from tunesmith.target import Target
 
-_PATIENCE = 2.0  # seconds for a lock or a server
+_PATIENCE = 1.7  # seconds for a lock or a busy server
+_MOST_WAIT = 2.0  # for any answer; with the imports before it, that keeps a program under 3 s
 
 
 class _ForDynamo(Exception):
@@ -139,19 +142,33 @@ class Lookup:
     def misses(self, target: "Target", key: str, name: str) -> "Misses | None":
         from tunesmith.lookup.misses import Misses
 
-        return Misses(self._database.url, target, key, name) if self._database else None
+        if self._given_up or not self._database or self._database.is_snapshot:
+            return None
+        return Misses(self._database.url, target, key, name)
+
+    @property
+    def _url(self) -> "URL":
+        from tunesmith.storage import location
+
+        if self._database:
+            return self._database.url
+        url = location.resolve(self.location, self._folder)
+        # Now, since on a crowded machine it would use up the time that the server has to answer.
+        with suppress(ImportError):  # opening the database reports it
+            url.get_dialect().import_dbapi()
+        return url
 
     def stored_choices(self, target_key: str, graph_keys: list[str]) -> Any:
         if self._given_up:
             return []
-        from tunesmith.storage import location, queries
+        from tunesmith.storage import queries
         from tunesmith.storage.database import Database
 
         answer: Future[Any] = Future()
+        url = self._url
 
         def ask() -> None:
             try:
-                url = location.resolve(self.location, self._folder)
                 self._database = self._database or Database(url, patience=_PATIENCE)
                 plans = queries.current_plans(self._database, target_key, graph_keys)
                 answer.set_result([plans[key].choices for key in graph_keys if key in plans])
@@ -161,6 +178,6 @@ class Lookup:
         # On a thread, since no driver's time-out covers a hung mount or a silent server.
         threading.Thread(target=ask, daemon=True).start()
         try:
-            return answer.result(_PATIENCE + 0.5)
+            return answer.result(_MOST_WAIT)
         except TimeoutError:
             raise StorageError("The database does not answer.") from None

@@ -2,23 +2,18 @@
 
 import io
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from tunesmith.handwritten.plan import KernelPlan
 from tunesmith.report.result import MINOR, GraphReport, Result, SiteReport
-from tunesmith.report.units import counted, duration, gain, times
-from tunesmith.space.ranges import SizeRange, Span
-from tunesmith.space.variant import is_pin
+from tunesmith.report.units import counted, duration, times
 
 _PLAIN_WIDTH = 200  # a log is searched, so its lines should stay whole
-_NUMERIC = ("count", "stock", "tuned", "gain", "trials", "time", "changes")
+_NUMERIC = ("count", "stock", "tuned", "gain", "trials", "time", "changes", "run", "decision")
 _MOST_REJECTIONS = 3  # for a site; --json has them all
 _ENDINGS = {
     "finished": "Finished {work}.",
@@ -103,52 +98,3 @@ def _site_row(site: SiteReport) -> list[object]:
         times(site.gain),
         f"{won} ({site.note}{instead})" if site.note else won,
     ]
-
-
-def _changes(stored: Any) -> int:
-    with suppress(ValueError):
-        return sum(bool(entry.configs) for entry in KernelPlan.from_json(stored).entries)
-    _, choices = Span.split_from(stored)
-    return sum(not is_pin(site, choices[site].get("name")) for site in choices)
-
-
-def status_view(overview: Mapping[str, Any]) -> RenderableType:
-    trials = overview["trials"]
-    by_status = ", ".join(f"{count} {status}" for status, count in sorted(trials.items()))
-    summary = (
-        f"{overview['database']}: {counted(len(overview['plans']), 'plan')}, "
-        f"{counted(overview['tasks'], 'task')}, {counted(sum(trials.values()), 'trial')}"
-    )
-    plans = [
-        [
-            plan["workload"],
-            plan["label"],
-            f"{plan['target']['model']}, torch {plan['target']['torch']}",
-            _changes(plan["choices"]),
-            times(gain(plan["stock_seconds"], plan["seconds"])),
-            "finished" if plan["searched"] else "unfinished",
-        ]
-        for plan in overview["plans"]
-    ]
-    runs = [
-        [
-            f"{run['created']:%Y-%m-%d %H:%M}",
-            run["workload"],
-            run["trials"],
-            duration(run["seconds"]),
-            run["ending"] or "running or killed",
-        ]
-        for run in overview["runs"]
-    ]
-    return Group(
-        Text(f"{summary} ({by_status})\n" if trials else f"{summary}\n"),
-        table(["workload", "graph", "target", "changes", "gain", "search"], plans),
-        Text(),
-        table(["started (UTC)", "workload", "trials", "time", "ending"], runs),
-        *map(_miss_line, overview["misses"]),
-    )
-
-
-def _miss_line(miss: Mapping[str, Any]) -> Text:
-    where = f"at the untuned sizes {SizeRange.at(miss['sizes'])}" if miss["sizes"] else "untuned"
-    return Text(f"{miss['label']} ran as stock {where}")

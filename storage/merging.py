@@ -1,0 +1,153 @@
+"""Adding one database's rows to another. Ids differ between the two, so rows match by content."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from tunesmith.storage import revocations
+from tunesmith.storage.batches import batches
+from tunesmith.storage.database import Database
+from tunesmith.storage.inserts import insert, insert_if_new
+from tunesmith.storage.schema import (
+    decisions,
+    plan_is_newest,
+    plan_sites,
+    plans,
+    runs,
+    targets,
+    tasks,
+    trials,
+)
+
+Row = dict[str, Any]
+Selection = Mapping[sa.Table, sa.ColumnElement[bool]]
+# From a newer and an older plan for one key: columns to change in the newer one, if any.
+Combine = Callable[[Row, Row], Row | None]
+
+
+def merge(
+    source: Database,
+    into: Database,
+    combine: Combine = lambda newer, older: None,
+    only: Selection | None = None,
+) -> Counter[str]:
+    """All or nothing. Of plans, only the newest come. Returns how many rows each table gained."""
+    with into.write(alone=True) as writer:
+        with source.read_at_one_moment() as reader, into.explained():
+            merger = _Merger(source, reader, writer, only or {})
+            merger.run(combine)
+        revocations.enforce(writer)
+    return merger.added
+
+
+class _Merger:
+    def __init__(
+        self, source: Database, reader: sa.Connection, writer: sa.Connection, only: Selection
+    ) -> None:
+        self._source, self._reader, self._writer, self._only = source, reader, writer, only
+        self.added: Counter[str] = Counter()
+        # For each column that refers to another table: from the source's ids to ours.
+        self._ids: dict[str, dict[int, int]] = {
+            name: {} for name in ("run_id", "task_id", "trial_id", "decision_id")
+        }
+
+    def run(self, combine: Combine) -> None:
+        for batch in self._read(targets):
+            insert_if_new(self._writer, targets, batch)
+        for batch in self._read(runs):
+            self._add_runs(batch)
+        for batch in self._read(tasks):
+            self._add_tasks(batch)
+        cited = set(self._reader.scalars(sa.select(decisions.c.trial_id)))
+        for batch in self._read(trials):
+            ids = self._add_results(trials, batch)
+            self._ids["trial_id"] |= {theirs: ids[theirs] for theirs in ids.keys() & cited}
+        for batch in self._read(decisions):
+            self._ids["decision_id"] |= self._add_results(decisions, batch)
+        for batch in self._read(plans, plan_is_newest):
+            self._add_plans(batch, combine)
+
+    def _read(self, table: sa.Table, *where: sa.ColumnElement[bool]) -> Iterator[list[Row]]:
+        """Rows with their own ids, which refer to ours."""
+        query = self._source.select(table).where(self._only.get(table, sa.true()), *where)
+        query = query.order_by(*table.primary_key).execution_options(stream_results=True)
+        with self._source.explained():
+            for batch in batches(map(dict, self._reader.execute(query).mappings())):
+                for row in batch:
+                    for name in self._ids.keys() & row.keys():
+                        row[name] = self._ids[name].get(row[name])
+                yield batch
+
+    def _add_runs(self, batch: list[Row]) -> None:
+        alike = runs.c.created.in_([row["created"] for row in batch])
+        self._ids["run_id"] |= self._add(runs, batch, ["created", "workload"], alike)
+        unended = set(self._writer.scalars(sa.select(runs.c.id).filter_by(ending=None)))
+        for row in batch:
+            if row["ending"] and (ours := self._ids["run_id"][row["id"]]) in unended:
+                self._writer.execute(runs.update().filter_by(id=ours), _without_id(row))
+
+    def _add_tasks(self, batch: list[Row]) -> None:
+        # A running job may be adding the same task.
+        self.added[tasks.name] += insert_if_new(self._writer, tasks, [*map(_without_id, batch)])
+        alike = tasks.c.key.in_([row["key"] for row in batch])
+        self._ids["task_id"] |= self._add(tasks, batch, ["key", "target_key"], alike)
+
+    def _add_results(self, table: sa.Table, batch: list[Row]) -> dict[int, int]:
+        alike = table.c.task_id.in_({row["task_id"] for row in batch})
+        alike &= table.c.created.in_({row["created"] for row in batch})
+        return self._add(table, batch, ["task_id", "run_id", "created", "variant"], alike)
+
+    def _add(
+        self, table: sa.Table, batch: list[Row], names: Sequence[str], alike: sa.ColumnElement[bool]
+    ) -> dict[int, int]:
+        """Those that equal no stored row in the columns `names`. Returns our ids by theirs."""
+        query = sa.select(table.c.id, *(table.c[name] for name in names)).where(alike)
+
+        def identity(row: Mapping[Any, Any]) -> tuple[Any, ...]:
+            return tuple(json.dumps(row[n]) if n == "variant" else row[n] for n in names)
+
+        def stored() -> dict[tuple[Any, ...], int]:
+            return {identity(row): row["id"] for row in self._writer.execute(query).mappings()}
+
+        theirs, ours = [(identity(row), row) for row in batch], stored()
+        if new := [_without_id(row) for key, row in theirs if key not in ours]:
+            self._writer.execute(table.insert(), new)
+            self.added[table.name] += len(new)
+            ours = stored()
+        return {row["id"]: ours[key] for key, row in theirs}
+
+    def _add_plans(self, batch: list[Row], combine: Combine) -> None:
+        versions: dict[tuple[str, str], list[Row]] = {_place(plan): [] for plan in batch}
+        query = sa.select(plans).where(plans.c.graph_key.in_({key for key, _ in versions}))
+        for ours in map(dict, self._writer.execute(query.order_by(plans.c.id)).mappings()):
+            versions.get(_place(ours), []).append(ours)
+        ids = {plan["id"]: self._add_plan(plan, versions[_place(plan)], combine) for plan in batch}
+        new = [theirs for theirs, ours in ids.items() if ours]
+        for sites in self._read(plan_sites, plan_sites.c.plan_id.in_(new)):
+            rows = [_without_id(site) | {"plan_id": ids[site["plan_id"]]} for site in sites]
+            self._writer.execute(plan_sites.insert(), rows)
+
+    def _add_plan(self, theirs: Row, ours: list[Row], combine: Combine) -> int | None:
+        """Its id here, if it is new and takes over."""
+        same = [each["id"] for each in ours if each["created"] == theirs["created"]]
+        if theirs["withdrawn"]:
+            revocations.withdraw(self._writer, same)
+        takes_over = all(each["created"] < theirs["created"] for each in ours)
+        newer = theirs if takes_over else ours[-1]
+        changes = combine(newer, ours[-1] if takes_over else theirs) if ours else None
+        if not (takes_over or changes):
+            return None
+        self.added[plans.name] += 1
+        plan_id = insert(self._writer, plans, **_without_id(newer | (changes or {})))
+        return plan_id if takes_over else None
+
+
+def _place(plan: Row) -> tuple[str, str]:
+    return plan["graph_key"], plan["target_key"]
+
+
+def _without_id(row: Row) -> Row:
+    return {name: value for name, value in row.items() if name != "id"}

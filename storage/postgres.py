@@ -1,0 +1,45 @@
+"""Connecting to a PostgreSQL server, which may be busy or restarting."""
+
+import random
+import re
+import time
+
+import sqlalchemy as sa
+
+from tunesmith.storage.columns import from_strict_json, to_strict_json
+
+_CONNECT_SECONDS = 5
+_MOST_PAUSE = 0.2  # seconds between tries; random, so that a crowd spreads out
+# libpq gives no code for a refused connection, only the server's words.
+_BUSY = re.compile("too many|connection slots|starting up")
+_LOCK = 0x74756E65  # any number that all of our sessions agree on
+
+
+def engine(url: sa.URL, *, writable: bool) -> sa.Engine:
+    return sa.create_engine(
+        url,
+        # A fleet of readers outnumbers a server's connections, so they keep none.
+        poolclass=sa.QueuePool if writable else sa.NullPool,
+        pool_pre_ping=writable,
+        connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
+        json_serializer=to_strict_json,
+        json_deserializer=from_strict_json,
+        use_native_hstore=False,  # looking for it costs a query
+    )
+
+
+def connect(server: sa.Engine, patience: float, *, has_answered: bool) -> sa.Connection:
+    """Waits for a server that is busy, or that has answered before and so should be back."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return server.connect()
+        except sa.exc.OperationalError as error:
+            if time.monotonic() >= deadline or not (has_answered or _BUSY.search(str(error.orig))):
+                raise
+        time.sleep(random.SystemRandom().uniform(0, _MOST_PAUSE))  # the program's seed is its own
+
+
+def lock(connection: sa.Connection) -> None:
+    """Until the transaction ends."""
+    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))

@@ -1,0 +1,21 @@
+"""The options that most commands take, and how they print."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+Db = Annotated[
+    str | None,
+    typer.Option(metavar="URL|PATH", help="Default: TUNESMITH_DB, or a file in your data folder."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON. Other output goes to stderr.")]
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, default=str))
+
+
+def say(message: str) -> None:
+    print(f"tunesmith: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,62 @@
+"""`tunesmith import`: telling databases from fused-MoE files, and merging the databases."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tunesmith.errors import TunesmithError
+from tunesmith.exchange import files
+from tunesmith.exchange.moe_import import import_moe
+from tunesmith.exchange.receipt import Receipt
+from tunesmith.handwritten.stored import plan_record
+from tunesmith.report.units import counted
+from tunesmith.revoking.kernels import kernel_plan
+from tunesmith.storage import location
+from tunesmith.storage.database import Database
+from tunesmith.storage.merging import Row, merge
+
+_SQLITE_HEADER = b"SQLite format 3\0"
+
+
+def imported(db: str | None, sources: Sequence[str], kernel: str | None) -> Receipt:
+    """Every source is opened before any is stored."""
+    opened = {source: _database_at(source) for source in sources}
+    paths = [Path(source) for source, database in opened.items() if database is None]
+    if kernel and not paths:
+        raise TunesmithError("--kernel is for fused-MoE files. A database is merged whole.", 2)
+    done = [import_moe(db, paths, kernel)] if paths else []
+    done += [_merged(each, Database(db, writable=True)) for each in opened.values() if each]
+    return Receipt(
+        "\n".join(each.text for each in done),
+        [file for each in done for file in each.files],
+        [note for each in done for note in each.notes],
+        sum(each.added or 0 for each in done),
+    )
+
+
+def _database_at(source: str) -> Database | None:
+    if os.path.isfile(source):
+        is_database = files.head(Path(source), len(_SQLITE_HEADER)) == _SQLITE_HEADER
+        return Database(location.file_url(source)) if is_database else None
+    is_url = location.is_meant_as_url(source) and not os.path.exists(source)
+    return Database(source) if is_url else None
+
+
+def _merged(source: Database, into: Database) -> Receipt:
+    added = merge(source, into, _combined)
+    news = ", ".join(counted(added[f"{what}s"], what) for what in ("plan", "decision", "trial"))
+    file = location.file_of(source.url)
+    return Receipt(f"{source.name}: added {news}.", [file] if file else [], added=added.total())
+
+
+def _combined(newer: Row, older: Row) -> Row | None:
+    """A handwritten kernel keeps the sizes and the revocations that only its older plan has."""
+    new, old = kernel_plan(newer["choices"]), kernel_plan(older["choices"])
+    if not (new and old):
+        return None
+    missing = [entry for entry in old.entries if not new.at(entry.point, entry.constants)]
+    if not missing and old.revoked <= new.revoked:
+        return None
+    both = replace(new, revoked=new.revoked | old.revoked).with_entries(missing)
+    return vars(plan_record(newer["graph_key"], newer["label"], both))

@@ -1,0 +1,66 @@
+"""Which configurations of handwritten kernels a decision or a run put in force."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from tunesmith.handwritten.plan import Entry, KernelPlan
+from tunesmith.handwritten.revoke import Revocation
+from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans, plan_record
+from tunesmith.space.variant import Variant
+from tunesmith.storage import queries
+from tunesmith.storage.database import Database
+from tunesmith.storage.journal import Journal
+from tunesmith.storage.provenance import Publication
+
+Configs = tuple[StoredKernel, set[Variant]]
+
+
+def kernel_plan(choices: object) -> KernelPlan | None:
+    """None for a graph's, or a damaged one."""
+    with suppress(ValueError):
+        return KernelPlan.from_json(choices)
+    return None
+
+
+def decisions_of(
+    database: Database, target_key: str, plan: KernelPlan
+) -> list[tuple[Entry, int | None]]:
+    """The entries that have a winner, each with its decision's id. A snapshot has none."""
+    decided = [entry for entry in plan.entries if entry.configs]
+    ids = queries.latest_decisions(database, target_key, [each.task or "" for each in decided])
+    return [(entry, ids.get(entry.task or "")) for entry in decided]
+
+
+def of_decision(database: Database, number: int) -> Iterator[Configs]:
+    for stored in kernel_plans(database):
+        decided = decisions_of(database, DescribedTarget(stored.target).key, stored.plan)
+        if configs := {entry.configs[0] for entry, its in decided if its == number}:
+            yield stored, configs
+
+
+def of_run(database: Database, published: list[Publication]) -> Iterator[Configs]:
+    added = {}
+    for each in published:
+        if plan := kernel_plan(each.choices):
+            before = kernel_plan(each.choices_before)
+            new = (entry for entry in plan.entries if not (before and entry in before.entries))
+            added[each.place] = {config for entry in new for config in entry.configs[:1]}
+    for stored in kernel_plans(database) if added else ():
+        place = stored.record.graph_key, DescribedTarget(stored.target).key
+        if configs := added.get(place, set()) - stored.plan.revoked:
+            yield stored, configs
+
+
+def revoke_configs(
+    journal: Journal, stored: StoredKernel, configs: set[Variant]
+) -> list[Revocation]:
+    plan, name, done = stored.plan, stored.record.label, []
+    left = replace(plan, revoked=plan.revoked | configs).with_entries([])
+    record = plan_record(stored.record.graph_key, name, left)
+    journal.publish(DescribedTarget(stored.target), record, [])
+    for before, after in zip(plan.entries, left.entries, strict=True):
+        if before.configs[:1] != after.configs[:1]:
+            key, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
+            done.append(Revocation(name, key, str(before.configs[0]), now))
+    return done
