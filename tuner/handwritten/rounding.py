@@ -14,6 +14,7 @@ from tunesmith.workers.compare import Distance, relative_errors
 
 _MOST_ELEMENTS = 1 << 21  # of an output, that are looked at
 _FINE_STEP = 2.0**-13  # every float32 sum rounds anew, and its square is below their rounding
+_COARSE_STEP = 2.0**-10  # enough for a cast to bfloat16; more would bend an exponent's result
 _THREE_LAUNCHES = math.sqrt(1 + 1 + 2**2)
 _JUMP = 16  # times what nine elements in ten stay under: the nudge has crossed a threshold
 _OWN_ULPS = 0.1  # the typical error of rounding a result once
@@ -28,7 +29,8 @@ _MOST_FOR_ADDITIONS = 0.003  # results that are 1% apart are typically 0.004 to 
 
 def nudge(values: Tensor, epsilon: float, seed: int, side: int) -> None:
     """The two sides of a seed are equally far from what it held. Whole numbers may be indices."""
-    step = max(epsilon, min(math.sqrt(epsilon) / 4, _FINE_STEP))
+    wanted = max(min(epsilon, _COARSE_STEP), min(math.sqrt(epsilon) / 4, _FINE_STEP))
+    step = max(wanted, torch.finfo(values.dtype).eps)
     generator = torch.Generator(values.device).manual_seed(seed)
     for part in values.split(_MOST_ELEMENTS):
         change = (part * (1 + step) - part).nan_to_num_(0, 0, 0) * (part != part.round())
@@ -75,7 +77,7 @@ class Rounding:
         if not sum(map(len, self._errors)):
             return Distance(0, 0)
         errors = torch.cat(self._errors)
-        usual = float(errors.kthvalue(math.ceil(0.9 * len(errors))).values)
+        usual = float(errors.sort().values[int(0.9 * len(errors))])
         errors = errors[errors <= _JUMP * max(usual, _OWN_ULPS * ulp)]
         return Distance(float(errors.max()), float(errors.square().mean().sqrt()))
 
