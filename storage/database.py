@@ -1,6 +1,7 @@
 """Opening a database: connections, transactions, and the check of its format."""
 
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,6 +31,7 @@ class Database:
         with self.explained():
             self.is_snapshot = bool(self._file and sqlite.is_snapshot(self._file))
             self._engine = self._new_engine(writable)
+        weakref.finalize(self, self._engine.dispose).atexit = False
         self.format = schema.REVISIONS[-1]
         if writable:
             self._migrate()
@@ -69,9 +71,10 @@ class Database:
                 postgres.lock(connection)
             yield connection
 
-    def close(self) -> None:
-        """Give back the connection that a writer keeps to a server."""
-        self._engine.dispose()
+    def disconnect(self) -> None:
+        """From a server, until the next query."""
+        if not self._file:
+            self._engine.dispose()
 
     def _connect(self, patience: float) -> sa.Connection:
         if self._file:
@@ -83,7 +86,7 @@ class Database:
     def _new_engine(self, writable: bool) -> sa.Engine:
         file = self._file
         if file is None:
-            return postgres.engine(self.url, writable=writable)
+            return postgres.engine(self.url)
         if writable and self.is_snapshot:
             raise StorageError(
                 f"{file} is a snapshot, which never changes. Name a database with --db; "
@@ -105,7 +108,7 @@ class Database:
         )
 
     def _revision(self, connection: sa.Connection) -> str | None:
-        if not sa.inspect(connection).has_table(schema.VERSION_TABLE):
+        if not (sqlite if self._file else postgres).has_table(connection, schema.VERSION_TABLE):
             return None
         versions = sa.table(schema.VERSION_TABLE, sa.column("version_num"))
         revision: str | None = connection.scalar(sa.select(versions))

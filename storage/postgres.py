@@ -15,12 +15,10 @@ _BUSY = re.compile("too many|connection slots|starting up")
 _LOCK = 0x74756E65  # any number that all of our sessions agree on
 
 
-def engine(url: sa.URL, *, writable: bool) -> sa.Engine:
+def engine(url: sa.URL) -> sa.Engine:
     return sa.create_engine(
         url,
-        # A fleet of readers outnumbers a server's connections, so they keep none.
-        poolclass=sa.QueuePool if writable else sa.NullPool,
-        pool_pre_ping=writable,
+        pool_pre_ping=True,
         connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
         json_serializer=to_strict_json,
         json_deserializer=from_strict_json,
@@ -38,6 +36,12 @@ def connect(server: sa.Engine, patience: float, *, has_answered: bool) -> sa.Con
             if time.monotonic() >= deadline or not (has_answered or _BUSY.search(str(error.orig))):
                 raise
         time.sleep(random.SystemRandom().uniform(0, _MOST_PAUSE))  # the program's seed is its own
+
+
+def has_table(connection: sa.Connection, name: str) -> bool:
+    """Reflection costs both sides more than the rest of a lookup."""
+    query = sa.text("SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)")
+    return connection.scalar(query, {"name": name}) is not None
 
 
 def lock(connection: sa.Connection) -> None:

@@ -25,6 +25,10 @@ def engine(file: Path, *, writable: bool, immutable: bool, patience: float) -> s
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
 
 
+def has_table(connection: sa.Connection, name: str) -> bool:
+    return sa.inspect(connection).has_table(name)
+
+
 def is_snapshot(file: Path) -> bool:
     # Through SQLite, since closing the file ourselves would drop this process's locks on it.
     uri = f"{file.as_uri()}?{_IMMUTABLE}"

@@ -35,16 +35,10 @@ def test_a_restart_between_writes_loses_and_doubles_no_trial(server, place):
 
 
 def test_a_read_only_role_is_enough_for_lookups(server, place, command, tmp_path):
-    server.execute(f"create role reader login connection limit 1 password '{server.password}'")
+    server.execute(f"create role reader login password '{server.password}'")
     tune_graph(place, mm="fast")
     server.execute("grant select on all tables in schema public to reader", place)
     before, reader = everything(place), place.replace("owner", "reader")
-    # While its one connection is taken, a lookup waits; and it keeps none for itself.
-    taken = psycopg.connect(reader)
-    threading.Timer(0.1, taken.close).start()
-    databases = [Database(reader) for _ in range(2)]
-    assert all(queries.current_plan(each, TARGET.key, "graph") for each in databases)
-    server.execute("alter role reader connection limit -1")
     lookup = Lookup(reader)
     assert lookup.stored_choices(TARGET.key, ["graph"]) == [{"mm": variant("fast")}]
     lookup.misses(TARGET, "graph", "forward")._write((8,))
@@ -53,6 +47,16 @@ def test_a_read_only_role_is_enough_for_lookups(server, place, command, tmp_path
     with pytest.raises(StorageError, match="permission denied"):
         journal_at(reader)
     assert everything(place) == before
+
+
+def test_a_lookup_waits_for_a_free_connection_and_keeps_none(server, place):
+    tune_graph(place, mm="fast")
+    options = f"connection limit 1 in role pg_read_all_data password '{server.password}'"
+    server.execute(f"create role crowd login {options}")
+    taken = psycopg.connect(crowded := place.replace("owner", "crowd"))
+    threading.Timer(0.1, taken.close).start()
+    lookups = [Lookup(crowded) for _ in range(2)]
+    assert all(each.stored_choices(TARGET.key, ["graph"]) for each in lookups)
 
 
 def test_a_wrong_password_is_refused_and_not_shown(server, place):

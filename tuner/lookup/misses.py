@@ -3,7 +3,7 @@
 import atexit
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import sqlalchemy as sa
 
@@ -40,8 +40,8 @@ class Misses:
         with suppress(StorageError):
             # A file that has gone is not made again, nor an older format taken from its readers.
             if Database(self._url, patience=_PATIENCE).format == REVISIONS[-1]:
-                with closing(Database(self._url, writable=True, patience=_PATIENCE)) as database:
-                    add_task(database, self._target, miss)
+                database = Database(self._url, writable=True, patience=_PATIENCE)
+                add_task(database, self._target, miss)
 
 
 @atexit.register

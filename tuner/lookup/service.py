@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = 1.7  # seconds for a lock or a busy server
 _MOST_WAIT = 2.0  # for any answer; with the imports before it, that keeps a program under 3 s
+_STEPS = 40
 
 
 class _ForDynamo(Exception):
@@ -171,13 +172,15 @@ class Lookup:
             try:
                 self._database = self._database or Database(url, patience=_PATIENCE)
                 plans = queries.current_plans(self._database, target_key, graph_keys)
+                self._database.disconnect()  # a fleet outnumbers a server's connections
                 answer.set_result([plans[key].choices for key in graph_keys if key in plans])
             except Exception as error:
                 answer.set_exception(error)
 
         # On a thread, since no driver's time-out covers a hung mount or a silent server.
         threading.Thread(target=ask, daemon=True).start()
-        try:
-            return answer.result(_MOST_WAIT)
-        except TimeoutError:
-            raise StorageError("The database does not answer.") from None
+        # In steps, so that time in which a crowded machine runs neither thread is not counted.
+        for _ in range(_STEPS):
+            with suppress(TimeoutError):
+                return answer.result(_MOST_WAIT / _STEPS)
+        raise StorageError("The database does not answer.")
