@@ -26,7 +26,7 @@ COLUMNS = 64 if cold.REHEARSAL else 1 << 20
 
 def axpy(x, y, z, scale, rows, columns, x_stride, y_stride, z_stride, BLOCK: tl.constexpr):
     row, at = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    is_inside = (at < columns) & (row < rows)
+    is_inside = at < columns
     left = tl.load(x + row * x_stride + at, is_inside)
     right = tl.load(y + row * y_stride + at, is_inside)
     tl.store(z + row * z_stride + at, scale * left + right, is_inside)

@@ -22,11 +22,11 @@ class Clock:
         self.confirmation_seconds = 0.0  # what one try of all that is found is expected to take
         self.interrupted = False
 
-    def begin_layer(self, share: float, search_share: float = _SEARCH_SHARE) -> None:
-        """It gets `share` of what is left, and may search for `search_share` of that."""
+    def begin_layer(self, share: float) -> None:
+        """It gets this share of what is left."""
         now = time.monotonic()
         self._layer_end = now + share * self.seconds_left
-        self._search_end = now + search_share * share * self.seconds_left
+        self._search_end = now + _SEARCH_SHARE * share * self.seconds_left
 
     @property
     def seconds_left(self) -> float:

@@ -27,7 +27,7 @@ async def tune_kernels(subjects: list[KernelSubject], services: Services, share:
     clock = services.clock
     subjects = sorted(subjects, key=lambda subject: -subject.seconds)  # the order of confirmation
     clock.confirmation_seconds = _CONFIRMATION_SECONDS * (1 + len(subjects) / services.pool.devices)
-    clock.begin_layer(share, search_share=1)
+    clock.begin_layer(share)
     searched = {each.subject: each for each in await search_all(subjects, services)}
     services.progress.stage = "confirming"
 

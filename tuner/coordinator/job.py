@@ -134,11 +134,17 @@ class _Job:
                         await pool.spare_gpu_memory()
                     await pool.inspect(os.getpid)  # or its imports would count as surveying
                     await tune_subjects(graphs, services)
-                    if self.clock.has_time_for_more and any(each.unfinished for each in kernels):
-                        await tune_kernels(self._reopened_kernels(device), services)
+                trials = -1
+                while self._may_reopen(kernels) and progress.trials > trials:
+                    trials, kernels = progress.trials, self._reopened_kernels(device)
+                    await tune_kernels(kernels, services)
             finally:
                 up = time.monotonic() - started
                 progress.add_pool(PoolUse(device, pool.builders, pool.devices, up, pool.spent()))
+
+    def _may_reopen(self, kernels: "list[KernelSubject]") -> bool:
+        """Graphs, or confirmation, may have needed little of the time that was kept for them."""
+        return self.clock.has_time_for_more and any(each.unfinished for each in kernels)
 
     def _reopened_kernels(self, device: str) -> "list[KernelSubject]":
         self.kernels[:] = _untuned_kernels(self.workload, self.journal.database)

@@ -13,12 +13,11 @@ from tunesmith.handwritten.configs import (
     in_order,
     own_settings,
 )
-from tunesmith.space.space import Branch
+from tunesmith.space.space import BLOCK_NAME, Branch
 from tunesmith.space.variant import CONFIG, Value, Variant
 
 _MOST_WARPS = 32  # a block holds at most 1,024 threads
 _LEAST_BLOCK = 16  # an axis with no larger value is a count or a switch, unless it is named a block
-_BLOCK_NAME = re.compile(r"(?i:block|tile)|^B[A-Z]$")
 
 
 @dataclass(frozen=True)
@@ -112,4 +111,4 @@ def is_stepped_by(axis: str, code: str) -> bool:
 def _is_block(axis: str, values: tuple[Value, ...]) -> bool:
     if axis in OPTIONS or not all(type(v) is int and v > 0 and not v & (v - 1) for v in values):
         return False
-    return int(values[-1]) >= _LEAST_BLOCK or bool(_BLOCK_NAME.search(axis))
+    return int(values[-1]) >= _LEAST_BLOCK or bool(BLOCK_NAME.search(axis))

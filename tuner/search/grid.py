@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -10,14 +9,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tunesmith.space.space import Branch, is_among
+from tunesmith.space.space import BLOCK_NAME, Branch, is_among
 from tunesmith.space.variant import Value, Variant
 
 Point = tuple[Value, ...]  # a value for each axis, in the branch's order
 Floats = NDArray[np.float32]
 Role = Literal["tile", "warps", "stages", "ordered", "method"]
 
-_TILE = re.compile(r"(?i:block|tile)|^B[A-Z]{1,2}$")
 MOST_LISTED = 20_000  # points, legal or not; of more, a sample stands for the rest
 MOST_STEPS = 17
 _SAMPLE, _MOST_DRAWS = 2000, 50_000
@@ -39,7 +37,7 @@ class Axis:
                 return cls(name, "warps", ())
             if "stages" in name.lower():
                 return cls(name, "stages", values)
-            if _TILE.search(name):
+            if BLOCK_NAME.search(name):
                 return cls(name, "tile", ())
         return cls(name, "ordered", values)
 

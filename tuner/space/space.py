@@ -1,11 +1,14 @@
 """A space is a choice between branches, each a grid of axes with its illegal points taken out."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tunesmith.digest import digest
 from tunesmith.space.variant import Value, Variant
+
+BLOCK_NAME = re.compile(r"(?i:block|tile)|^B[A-Z]{1,2}$")  # as kernels name a tile's sides
 
 
 @dataclass(frozen=True)
