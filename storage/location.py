@@ -60,4 +60,4 @@ def to_text(url: URL) -> str:
 
 
 def display(url: URL) -> str:
-    return str(file_of(url) or url.set(query={}).render_as_string(hide_password=True))
+    return str(file_of(url) or url.set("postgresql", query={}).render_as_string(hide_password=True))

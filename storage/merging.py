@@ -96,8 +96,9 @@ class _Merger:
         self._ids["task_id"] |= self._add(tasks, batch, ["key", "target_key"], alike)
 
     def _add_results(self, table: sa.Table, batch: list[Row]) -> dict[int, int]:
-        alike = table.c.task_id.in_({row["task_id"] for row in batch})
-        alike &= table.c.created.in_({row["created"] for row in batch})
+        alike = sa.and_(
+            *(table.c[n].in_({row[n] for row in batch}) for n in ("task_id", "created"))
+        )
         return self._add(table, batch, ["task_id", "run_id", "created", "variant"], alike)
 
     def _add(

@@ -77,7 +77,7 @@ def revoke(
     if as_json:
         print_json([asdict(each) for each in done])
     else:
-        print(*done or ["Nothing of it is left to revoke."], sep="\n")
+        print("\n".join(map(str, done)) or "Nothing of it is left to revoke.")
 
 
 @commands.command()

@@ -5,6 +5,7 @@ from typing import Any
 
 from tunesmith.errors import TunesmithError
 from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans, plan_record
+from tunesmith.space.variant import Variant
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 
@@ -32,16 +33,23 @@ def revoke(database: Database, name: str) -> list[Revocation]:
         )
     journal, done = Journal(database, f"revoke {name}"), []
     for stored in named:
-        plan = stored.plan
-        winners = {entry.configs[0] for entry in plan.entries if entry.configs}
-        left = replace(plan, revoked=plan.revoked | winners).with_entries([])
-        record = plan_record(stored.record.graph_key, name, left)
-        journal.publish(DescribedTarget(stored.target), record, [])
-        for before, after in zip(plan.entries, left.entries, strict=True):
-            if before.configs:
-                key, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
-                done.append(Revocation(name, key, str(before.configs[0]), now))
+        winners = {entry.configs[0] for entry in stored.plan.entries if entry.configs}
+        done += revoke_configs(journal, stored, winners)
     journal.end("finished", 0.0)
+    return done
+
+
+def revoke_configs(
+    journal: Journal, stored: StoredKernel, configs: set[Variant]
+) -> list[Revocation]:
+    plan, name, done = stored.plan, stored.record.label, []
+    left = replace(plan, revoked=plan.revoked | configs).with_entries([])
+    record = plan_record(stored.record.graph_key, name, left)
+    journal.publish(DescribedTarget(stored.target), record, [])
+    for before, after in zip(plan.entries, left.entries, strict=True):
+        if before.configs[:1] != after.configs[:1]:
+            key, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
+            done.append(Revocation(name, key, str(before.configs[0]), now))
     return done
 
 

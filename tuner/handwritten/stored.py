@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tunesmith.digest import digest
-from tunesmith.handwritten.plan import KernelPlan
+from tunesmith.handwritten.plan import KERNEL, KernelPlan
 from tunesmith.space.ranges import SizeRange
 from tunesmith.space.variant import Value
 from tunesmith.storage import queries
@@ -47,8 +47,8 @@ class StoredKernel:
 def kernel_plans(database: Database, name: str | None = None) -> list[StoredKernel]:
     """The plans in force on every target, the newest first."""
     found = []
-    for record, target in queries.plans_in_force(database, name):
-        with suppress(ValueError):  # a graph's, or damaged
+    for record, target in queries.plans_in_force(database, name, KERNEL):
+        with suppress(ValueError):  # damaged
             found.append(StoredKernel(record, target, KernelPlan.from_json(record.choices)))
     return found
 

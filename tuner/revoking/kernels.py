@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from tunesmith.handwritten.plan import Entry, KernelPlan
-from tunesmith.handwritten.revoke import Revocation
-from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans, plan_record
+from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans
 from tunesmith.space.variant import Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
-from tunesmith.storage.journal import Journal
 from tunesmith.storage.provenance import Publication
 
 Configs = tuple[StoredKernel, set[Variant]]
@@ -50,17 +47,3 @@ def of_run(database: Database, published: list[Publication]) -> Iterator[Configs
         place = stored.record.graph_key, DescribedTarget(stored.target).key
         if configs := added.get(place, set()) - stored.plan.revoked:
             yield stored, configs
-
-
-def revoke_configs(
-    journal: Journal, stored: StoredKernel, configs: set[Variant]
-) -> list[Revocation]:
-    plan, name, done = stored.plan, stored.record.label, []
-    left = replace(plan, revoked=plan.revoked | configs).with_entries([])
-    record = plan_record(stored.record.graph_key, name, left)
-    journal.publish(DescribedTarget(stored.target), record, [])
-    for before, after in zip(plan.entries, left.entries, strict=True):
-        if before.configs[:1] != after.configs[:1]:
-            key, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
-            done.append(Revocation(name, key, str(before.configs[0]), now))
-    return done

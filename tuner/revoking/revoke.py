@@ -8,9 +8,8 @@ import sqlalchemy as sa
 
 from tunesmith.errors import TunesmithError
 from tunesmith.handwritten.plan import KERNEL
-from tunesmith.handwritten.revoke import Revocation
+from tunesmith.handwritten.revoke import Revocation, revoke_configs
 from tunesmith.revoking import kernels
-from tunesmith.revoking.kernels import revoke_configs
 from tunesmith.space.variant import STOCK, Variant, is_pin
 from tunesmith.storage import provenance, revocations
 from tunesmith.storage.database import Database
