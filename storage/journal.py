@@ -55,14 +55,15 @@ class Journal:
             return replace(decision, id=self._add(connection, schema.decisions, decision))
 
     def publish(self, target: Target, plan: PlanRecord, sites: Sequence[SiteRecord]) -> None:
-        with self._write() as connection:
+        # Alone, or it and a revocation or an import could each miss the other's rows.
+        with self._write(alone=True) as connection:
             _add_target(connection, target)
             plan_id = self._add(connection, schema.plans, plan, target_key=target.key)
             if sites:
                 rows = [{"plan_id": plan_id, **asdict(site)} for site in sites]
                 connection.execute(schema.plan_sites.insert(), rows)
-                # One of its choices may have been revoked while this run was confirming it.
-                revocations.enforce_on(connection, [plan_id])
+            # One of its choices may have been revoked while this run was confirming it.
+            revocations.enforce_on(connection, [plan_id])
 
     def end(self, ending: str, seconds: float, spent: Any = None) -> None:
         with self._write() as connection:
@@ -70,8 +71,8 @@ class Journal:
             connection.execute(run.values(ending=ending, seconds=seconds, spent=spent))
 
     @contextmanager
-    def _write(self, *, wait: bool = True) -> Iterator[sa.Connection]:
-        with self.database.write(wait=wait) as connection:
+    def _write(self, *, alone: bool = False, wait: bool = True) -> Iterator[sa.Connection]:
+        with self.database.write(alone=alone, wait=wait) as connection:
             if self._in_doubt and _is_stored(connection, self._queued[0]):
                 del self._queued[: self._in_doubt]
             self._in_doubt = 0

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ from tunesmith.storage import revocations
 from tunesmith.storage.batches import batches
 from tunesmith.storage.database import Database
 from tunesmith.storage.inserts import insert, insert_if_new
+from tunesmith.storage.records import SiteRecord
 from tunesmith.storage.schema import (
     decisions,
     plan_is_newest,
@@ -127,9 +129,19 @@ class _Merger:
             versions.get(_place(ours), []).append(ours)
         ids = {plan["id"]: self._add_plan(plan, versions[_place(plan)], combine) for plan in batch}
         new = [theirs for theirs, ours in ids.items() if ours]
-        for sites in self._read(plan_sites, plan_sites.c.plan_id.in_(new)):
-            rows = [_without_id(site) | {"plan_id": ids[site["plan_id"]]} for site in sites]
+        if rows := [site | {"plan_id": ids[plan]} for (plan, _), site in self._sites(new).items()]:
             self._writer.execute(plan_sites.insert(), rows)
+
+    def _sites(self, plan_ids: list[int]) -> dict[tuple[int, str], Row]:
+        """Earlier versions stay behind, so a choice kept from one brings its decision along."""
+        listed = self._read(plan_sites, plan_sites.c.plan_id.in_(plan_ids))
+        sites = {(row["plan_id"], row["site_key"]): _without_id(row) for row in chain(*listed)}
+        with self._source.explained():
+            for choice in revocations.choices_in(self._reader, plan_ids):
+                unlisted = vars(SiteRecord(choice.site_key, choice.label, 1))
+                site = sites.setdefault((choice.plan_id, choice.site_key), unlisted)
+                site["decision_id"] = self._ids["decision_id"].get(choice.decision_id)
+        return sites
 
     def _add_plan(self, theirs: Row, ours: list[Row], combine: Combine) -> int | None:
         """Its id here, if it is new and takes over."""

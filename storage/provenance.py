@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tunesmith.storage.schema import decisions, plan_is_in_force, plans, runs, tasks
+from tunesmith.storage.schema import decisions, plan_is_in_force, plans, runs, tasks, trials
 
 
 class Winner(NamedTuple):
@@ -28,9 +28,19 @@ def has_run(connection: sa.Connection, run: int) -> bool:
     return connection.scalar(sa.select(runs.c.id).filter_by(id=run)) is not None
 
 
-def winners(connection: sa.Connection, **of_decisions: int) -> list[Winner]:
+def winner(connection: sa.Connection, decision: int) -> Winner | None:
+    return next(iter(_winners(connection, decisions.c.id == decision)), None)
+
+
+def winners_found(connection: sa.Connection, run: int) -> list[Winner]:
+    """Not an earlier run's, which this one only left standing."""
+    is_earlier = sa.exists().where(trials.c.id == decisions.c.trial_id, trials.c.run_id != run)
+    return _winners(connection, (decisions.c.run_id == run) & ~is_earlier)
+
+
+def _winners(connection: sa.Connection, among: sa.ColumnElement[bool]) -> list[Winner]:
     task = tasks.c.label, tasks.c.kind
-    query = sa.select(decisions.c.task_id, decisions.c.variant).filter_by(**of_decisions)
+    query = sa.select(decisions.c.task_id, decisions.c.variant).where(among)
     rows = connection.execute(query.add_columns(*task).join(tasks).order_by(decisions.c.id))
     return [Winner(*row) for row in rows]
 

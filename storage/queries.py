@@ -198,9 +198,10 @@ def latest_decisions(database: Database, target_key: str, keys: Sequence[str]) -
 def overview(database: Database, most: int = 10) -> dict[str, Any]:
     """Row counts, and the latest runs, plans in force, and sizes that lookups missed."""
     count, in_force = sa.select(sa.func.count()), plan_is_in_force(database.format)
+    limit = sa.literal(most, sa.BigInteger)  # PostgreSQL would be given a plain one in 32 bits
     trial_count = count.where(trials.c.run_id == runs.c.id).scalar_subquery().label("trials")
     latest_runs = database.select(runs).add_columns(trial_count)
-    latest_runs = latest_runs.order_by(runs.c.id.desc()).limit(most)
+    latest_runs = latest_runs.order_by(runs.c.id.desc()).limit(limit)
     latest_plans = (
         database.select(plans)
         .add_columns(
@@ -211,10 +212,10 @@ def overview(database: Database, most: int = 10) -> dict[str, Any]:
         )
         .where(in_force)
         .order_by(plans.c.id.desc())
-        .limit(most)
+        .limit(limit)
     )
     misses = sa.select(tasks.c.label, tasks.c.definition).filter_by(kind=MISS)
-    misses = misses.order_by(tasks.c.id.desc()).limit(most)
+    misses = misses.order_by(tasks.c.id.desc()).limit(limit)
     by_status = sa.select(trials.c.status, sa.func.count()).group_by(trials.c.status)
     with database.read() as connection:
         missed = connection.execute(misses).all()[::-1]

@@ -12,7 +12,14 @@ import sqlalchemy as sa
 
 from tunesmith.storage.batches import batches
 from tunesmith.storage.records import REVOKED, ChoiceRecord, TrialRecord
-from tunesmith.storage.schema import decisions, plan_is_in_force, plan_sites, plans, trials
+from tunesmith.storage.schema import (
+    decisions,
+    plan_is_in_force,
+    plan_is_newest,
+    plan_sites,
+    plans,
+    trials,
+)
 
 _version = plans.alias("version")
 # A plan keeps the choices of its earlier versions, but lists only the sites that its run reached.
@@ -55,6 +62,13 @@ def choices_in(connection: sa.Connection, plan_ids: Iterable[int]) -> Iterator[C
         for (plan, key), (label, decision, task) in latest.items():
             if isinstance(chosen[plan], dict) and key in chosen[plan]:
                 yield ChoiceRecord(plan, key, label, decision, task, chosen[plan][key])
+
+
+def sites_of_choices() -> sa.Select[Any]:
+    """The ids of those that `choices_in` goes by, for all the newest plans."""
+    is_chosen = sa.cast(plans.c.choices, sa.Text).contains(plan_sites.c.site_key)
+    query = sa.select(sa.func.max(plan_sites.c.id)).select_from(_SITES_OF_ANY_VERSION)
+    return query.where(plan_is_newest, is_chosen).group_by(plans.c.id, plan_sites.c.site_key)
 
 
 def plans_with(connection: sa.Connection, task_ids: Iterable[int]) -> set[int]:

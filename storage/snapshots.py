@@ -4,7 +4,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from tunesmith.storage import schema
+from tunesmith.storage import revocations, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.merging import Selection, merge
 from tunesmith.storage.pruning import IS_EVIDENCE
@@ -26,7 +26,11 @@ def write(source: Database, file: Path) -> int:
 def _contents() -> Selection:
     """Revocations and withdrawn plans come too, so that an import of it passes them on."""
     newest = sa.select(plans.c.id).where(schema.plan_is_newest)
-    used = sa.select(plan_sites.c.decision_id).where(plan_sites.c.plan_id.in_(newest))
+    sites = sa.select(plan_sites.c.decision_id)
+    used = sa.union(
+        sites.where(plan_sites.c.plan_id.in_(newest)),
+        sites.where(plan_sites.c.id.in_(revocations.sites_of_choices())),
+    )
     is_used = decisions.c.id.in_(used)
     decided = sa.select(decisions.c.task_id).where(is_used)
     is_revocation = trials.c.status == REVOKED

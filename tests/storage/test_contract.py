@@ -18,6 +18,7 @@ from alembic.script import ScriptDirectory
 from tests.storage.contents import TARGET, everything, in_force, journal_at, tune_graph, variant
 from tunesmith.handwritten.stored import DescribedTarget
 from tunesmith.lookup.misses import Misses
+from tunesmith.lookup.service import Lookup
 from tunesmith.storage import location, migrations, queries, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import NoDatabaseError, StorageError
@@ -180,3 +181,10 @@ def test_a_database_of_the_first_format_opens_whole(first_format, command, tmp_p
         assert len(queries.plans_in_force(database)) == 1
         assert queries.tasks_screened_in(database, 1)[1].label == "mm"
         assert "train.py" in command("status", first_format, text=True)
+
+
+def test_a_program_that_began_before_a_migration_sees_later_revocations(first_format, command):
+    lookup = Lookup(first_format)
+    assert lookup.stored_choices("target", ["graph"])
+    command("revoke", first_format, "--run", 1)
+    assert lookup.stored_choices("target", ["graph"]) == []

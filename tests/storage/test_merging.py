@@ -1,20 +1,26 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from tests.storage.contents import (
+    TARGET,
     everything,
     in_force,
+    journal_at,
+    kernel_plan,
     kernel_winners,
     tune_graph,
     tune_kernel,
     variant,
 )
 from tunesmith.errors import TunesmithError
+from tunesmith.handwritten.stored import plan_record
 from tunesmith.storage import batches, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
 from tunesmith.storage.merging import merge
+from tunesmith.storage.records import PlanRecord, SiteRecord
 
 
 @pytest.fixture(autouse=True)
@@ -109,3 +115,31 @@ def test_a_bad_source_is_named_and_nothing_of_it_is_stored(db, command, tmp_path
     with pytest.raises(StorageError, match=r"source\.db"):
         command("import", db, source)
     assert everything(db) == before
+
+
+@pytest.mark.parametrize("through_snapshot", [False, True])
+def test_a_choice_kept_from_an_earlier_run_stays_revocable(
+    place, db, command, tmp_path, through_snapshot
+):
+    tune_graph(place, mm="fast", conv="fast")
+    plan = PlanRecord("graph", "graph", {"mm": variant("fast"), "conv": variant("fast")})
+    journal_at(place).publish(TARGET, plan, [SiteRecord("mm", "mm", 1, note="not reached")])
+    if through_snapshot:
+        command("export", place, place := tmp_path / "snapshot")
+    command("import", db, place)
+    decisions = command("status", db)["plans"][0]["decisions"]
+    assert [each["site"] for each in decisions] == ["mm", "conv"]
+    command("revoke", db, "--decision", decisions[1]["id"])
+    assert in_force(db) is None
+
+
+def test_a_size_that_a_newer_run_did_not_reach_keeps_its_older_winner(db, command, tmp_path):
+    tune_kernel(db, {8: "a"})
+    plan = kernel_plan(db)
+    plan = plan.with_entries([replace(plan.entries[0], configs=(), seconds=(), searched=None)])
+    journal_at(newer := tmp_path / "newer.db").publish(
+        TARGET, plan_record("kernel", "kernel", plan), []
+    )
+    command("import", db, newer)
+    assert kernel_winners(db) == {8: "a"}
+    assert command("import", db, newer)["added"] == 0

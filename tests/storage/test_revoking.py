@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.storage.contents import (
@@ -60,6 +62,14 @@ def test_a_run_takes_what_it_found_and_leaves_what_was_there(place, command):
     assert (in_force(place), in_force(place, "unrelated")) == (None, {"conv": "earlier"})
 
 
+def test_a_run_does_not_take_an_earlier_winner_that_it_only_left_standing(place, command):
+    tune_graph(place, mm="earlier")
+    (incumbent,) = queries.decisions_on_any_target(Database(place), "mm")
+    (journal := journal_at(place)).add_decision(replace(incumbent, searched="wider"))
+    assert command("revoke", place, "--run", journal.run_id) == []
+    assert in_force(place) == {"mm": "earlier"}
+
+
 def test_a_kernel_is_revoked_by_run_by_decision_and_by_name(place, command):
     tune_kernel(place, {8: "abc", 16: "de"})
     tune_kernel(place, {32: "fg"})
@@ -98,6 +108,15 @@ def test_status_shows_the_latest_and_says_so(db, command):
         tune_graph(db, graph, mm="fast")
     shown = command("status", db, "--limit", 1, text=True)
     assert "2 plans" in shown and "--limit" in shown and "second" in shown and "first " not in shown
+
+
+def test_status_as_json_has_every_plan(db, command, monkeypatch):
+    monkeypatch.setattr("tunesmith.commands.database._SHOWN", 1)
+    for graph in ("first", "second"):
+        tune_graph(db, graph, mm="fast")
+    assert "--limit" in command("status", db, text=True)
+    assert len(command("status", db)["plans"]) == 2
+    assert len(command("status", db, "--limit", 1)["plans"]) == 1
 
 
 def test_prune_drops_old_screens_and_nothing_that_is_rested_on(place, command, monkeypatch):

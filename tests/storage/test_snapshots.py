@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,13 +8,16 @@ from tests.storage.contents import (
     TARGET,
     everything,
     in_force,
+    journal_at,
     kernel_winners,
     tune_graph,
     tune_kernel,
 )
 from tunesmith.errors import TunesmithError
 from tunesmith.lookup.service import Lookup
+from tunesmith.space.ranges import SizeRange, Span, range_keys
 from tunesmith.storage.errors import StorageError
+from tunesmith.storage.records import PlanRecord
 
 
 @pytest.fixture
@@ -74,3 +78,23 @@ def test_only_a_snapshot_is_replaced_and_only_with_force(db, snapshot, command):
     assert in_force(snapshot) == {"mm": "first"}
     command("export", db, snapshot, "--force")
     assert in_force(snapshot) == in_force(db) == {"mm": "second"}
+
+
+def test_it_serves_a_dynamic_graph(db, snapshot, command):
+    span = Span((8,), SizeRange.at((8,)), SizeRange.at((8,)))
+    plan = PlanRecord(range_keys("graph")[0], "forward", span.stored_with({}))
+    journal_at(db).publish(TARGET, plan, [])
+    command("export", db, snapshot)
+    sizes = SimpleNamespace(measured=1, reader=tuple)
+    compilation = SimpleNamespace(target=TARGET, key="graph", name="forward", sizes=sizes)
+    dispatch = Lookup(snapshot)._by_size(compilation)(lambda size: size + 1)
+    assert [dispatch(8), dispatch(5000)] == [9, 5001]
+
+
+def test_no_other_format_replaces_a_database(db, command):
+    tune_kernel(db, {8: "ab"})
+    before = db.read_bytes()
+    for force in ([], ["--force"]):
+        with pytest.raises(TunesmithError, match="is a database"):
+            command("export", db, db, "--format", "python", *force)
+    assert db.read_bytes() == before

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 _MOST = 2**63 - 1  # that a database takes
+_SHOWN = 50
 
 
 class Format(StrEnum):
@@ -33,7 +34,12 @@ KernelName = Annotated[str | None, typer.Option(metavar="NAME", help="Only this 
 @commands.command()
 def status(
     db: Db = None,
-    limit: Annotated[int, typer.Option(min=1, max=_MOST, help="Of plans, runs and misses.")] = 50,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=_MOST, help=f"Of plans, runs and misses. Default: {_SHOWN}; in JSON, all."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show the latest plans in force, their decisions, and the latest runs."""
@@ -41,7 +47,7 @@ def status(
     from tunesmith.report.tables import show
     from tunesmith.storage.database import Database
 
-    found = status_of(Database(db), limit)
+    found = status_of(Database(db), limit or (_MOST if as_json else _SHOWN))
     print_json(found) if as_json else show(status_view(found))
 
 

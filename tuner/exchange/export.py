@@ -81,6 +81,8 @@ def _landscape(database: Database, request: Request) -> Receipt:
 
 def _written(texts: dict[Path, str], request: Request) -> Receipt:
     for path, text in texts.items():
+        if files.is_database(path):
+            raise TunesmithError(f"{path} is a database. Name another place.")
         if path.exists() and not request.force and not files.holds(path, text):
             raise TunesmithError(
                 f"{path} exists. Give --force to replace it, or name another place."

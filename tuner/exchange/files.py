@@ -8,6 +8,7 @@ from pathlib import Path
 from tunesmith.errors import TunesmithError
 
 MOST_BYTES = 1 << 20  # the largest file that vLLM or SGLang ships has 8 KiB
+_SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def read(path: Path) -> bytes:
@@ -19,6 +20,10 @@ def read(path: Path) -> bytes:
 def holds(path: Path, text: str) -> bool:
     content = text.encode()
     return head(path, len(content) + 1) == content
+
+
+def is_database(path: Path) -> bool:
+    return os.path.isfile(path) and head(path, len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
 def head(path: Path, length: int) -> bytes:

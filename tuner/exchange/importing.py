@@ -9,14 +9,13 @@ from tunesmith.errors import TunesmithError
 from tunesmith.exchange import files
 from tunesmith.exchange.moe_import import import_moe
 from tunesmith.exchange.receipt import Receipt
+from tunesmith.handwritten.plan import Entry, KernelPlan
 from tunesmith.handwritten.stored import plan_record
 from tunesmith.report.units import counted
 from tunesmith.revoking.kernels import kernel_plan
 from tunesmith.storage import location
 from tunesmith.storage.database import Database
 from tunesmith.storage.merging import Row, merge
-
-_SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def imported(db: str | None, sources: Sequence[str], kernel: str | None) -> Receipt:
@@ -36,9 +35,8 @@ def imported(db: str | None, sources: Sequence[str], kernel: str | None) -> Rece
 
 
 def _database_at(source: str) -> Database | None:
-    if os.path.isfile(source):
-        is_database = files.head(Path(source), len(_SQLITE_HEADER)) == _SQLITE_HEADER
-        return Database(location.file_url(source)) if is_database else None
+    if files.is_database(Path(source)):
+        return Database(location.file_url(source))
     is_url = location.is_meant_as_url(source) and not os.path.exists(source)
     return Database(source) if is_url else None
 
@@ -55,8 +53,15 @@ def _combined(newer: Row, older: Row) -> Row | None:
     new, old = kernel_plan(newer["choices"]), kernel_plan(older["choices"])
     if not (new and old):
         return None
-    missing = [entry for entry in old.entries if not new.at(entry.point, entry.constants)]
-    if not missing and old.revoked <= new.revoked:
+    revoked = new.revoked | old.revoked
+    missing = [entry for entry in old.entries if _lacks(new, entry.without(revoked))]
+    if not missing and revoked == new.revoked:
         return None
-    both = replace(new, revoked=new.revoked | old.revoked).with_entries(missing)
+    both = replace(new, revoked=revoked).with_entries(missing)
     return vars(plan_record(newer["graph_key"], newer["label"], both))
+
+
+def _lacks(plan: KernelPlan, entry: Entry) -> bool:
+    """A search that was cut short before it had anything displaces no winner."""
+    own = plan.at(entry.point, entry.constants)
+    return own is None or bool(entry.configs and not (own.configs or own.searched))

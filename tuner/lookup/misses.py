@@ -31,8 +31,9 @@ class Misses:
         if octaves(sizes) not in self._recorded:
             self._recorded.add(octaves(sizes))
             writer = threading.Thread(target=self._write, args=[sizes], daemon=True)
-            writer.start()
-            _writers.append(writer)
+            with suppress(RuntimeError):  # no thread is to be had, as while Python exits
+                writer.start()
+                _writers.append(writer)
 
     def _write(self, sizes: Sizes) -> None:
         key = digest(MISS, self._graph_key, octaves(sizes))

@@ -116,11 +116,12 @@ class Lookup:
         from tunesmith.space.ranges import Span, range_keys
 
         stored = self.stored_choices(compilation.target.key, range_keys(compilation.key))
-        misses = stored and self.misses(compilation.target, compilation.key, compilation.name)
-        if not misses:
+        if not stored:
             return None
         from tunesmith.lookup.dispatch import Route, dispatching
 
+        misses = self.misses(compilation.target, compilation.key, compilation.name)
+        record_miss = misses.record if misses else lambda sizes: None
         seen, compiles = [], []
         for span, choices in map(Span.split_from, stored):
             if span is None:
@@ -136,7 +137,7 @@ class Lookup:
             for won, compile_copy in compiles:
                 compiled, assumed = compile_copy()
                 routes.append(Route(won, assumed.within(won.low, won.high), compiled))
-            return dispatching(stock, routes, compilation.sizes, seen, misses.record)
+            return dispatching(stock, routes, compilation.sizes, seen, record_miss)
 
         return finish
 
@@ -164,13 +165,16 @@ class Lookup:
             return []
         from tunesmith.storage import queries
         from tunesmith.storage.database import Database
+        from tunesmith.storage.schema import REVISIONS
 
         answer: Future[Any] = Future()
         url = self._url
 
         def ask() -> None:
             try:
-                self._database = self._database or Database(url, patience=_PATIENCE)
+                # An older format may have been migrated since, and a plan withdrawn.
+                if not self._database or self._database.format != REVISIONS[-1]:
+                    self._database = Database(url, patience=_PATIENCE)
                 plans = queries.current_plans(self._database, target_key, graph_keys)
                 self._database.disconnect()  # a fleet outnumbers a server's connections
                 answer.set_result([plans[key].choices for key in graph_keys if key in plans])

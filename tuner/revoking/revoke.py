@@ -42,9 +42,8 @@ Effect = SiteRevocation | Withdrawal | Revocation
 def revoke_decision(database: Database, number: int) -> list[Effect]:
     """What plans apply for it; or, where none does, its winner."""
     with database.read() as connection:
-        if not (found := provenance.winners(connection, id=number)):
+        if not (winner := provenance.winner(connection, number)):
             raise _unknown(database, f"decision {number}")
-        winner = found[0]
         choices = revocations.choices_in(
             connection, revocations.plans_with(connection, [winner.task_id])
         )
@@ -63,7 +62,7 @@ def revoke_run(database: Database, number: int) -> list[Effect]:
     with database.read() as connection:
         if not provenance.has_run(connection, number):
             raise _unknown(database, f"run {number}")
-        winners = provenance.winners(connection, run_id=number)
+        winners = provenance.winners_found(connection, number)
         published = provenance.publications(connection, number)
         graphs = {each.plan_id: each for each in published if not kernels.kernel_plan(each.choices)}
         choices = [*filter(_is_change, revocations.choices_in(connection, graphs))]
