@@ -32,6 +32,13 @@ class GeneratedCode:
 def recording() -> Iterator[GeneratedCode]:
     """The code of each graph that is compiled inside, or found in a cache."""
     code, hits = GeneratedCode(), counters["inductor"]["fxgraph_cache_hit"]
-    with mock.patch.object(GraphLowering, "save_output_code", code.modules.append):
+    listener = GraphLowering.save_output_code
+
+    def save(module: str) -> None:
+        code.modules.append(module)
+        if listener:
+            listener(module)
+
+    with mock.patch.object(GraphLowering, "save_output_code", save):
         yield code
     code.from_cache = counters["inductor"]["fxgraph_cache_hit"] > hits
