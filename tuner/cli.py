@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tunesmith.commands import benchmarking, viewing
 from tunesmith.commands import database as database_commands
 from tunesmith.commands.shared import Db, Json, print_json, say
 from tunesmith.errors import TunesmithError, explained
@@ -31,7 +32,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(database_commands.commands)
+for group in (benchmarking, viewing, database_commands):
+    app.add_typer(group.commands)
 _INTERRUPTED = 128 + signal.SIGINT
 _OPTIONS_FIRST = {"allow_interspersed_args": False}  # what follows the script is the script's
 

@@ -1,48 +1,17 @@
-"""The tables as they are today. A change here needs a revision in `migrations/versions`."""
-
-from datetime import UTC, datetime
-from typing import Any
+"""The tables that tuning writes and lookup reads."""
 
 import sqlalchemy as sa
 
 from tunesmith.storage.columns import Double, Moment, Text
-
-REVISIONS = ("0001", "0002")  # oldest first; lets a reader check the format without Alembic
-VERSION_TABLE = "tunesmith_version"
-
-metadata = sa.MetaData()
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-def select(table: sa.Table, revision: str) -> sa.Select[Any]:
-    """All of a table's columns, with nulls for those that came after this revision."""
-    return sa.select(*(column(each, revision) for each in table.columns)).select_from(table)
-
-
-def column(wanted: sa.ColumnElement[Any], revision: str) -> sa.ColumnElement[Any]:
-    assert isinstance(wanted, sa.Column)
-    is_missing = wanted.info.get("since", "") > revision
-    return sa.cast(sa.null(), wanted.type).label(wanted.name) if is_missing else wanted
-
-
-def _id() -> sa.Column[int]:
-    # SQLite numbers rows only for a key that is spelled INTEGER.
-    return sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
-
-
-def _created() -> sa.Column[datetime]:
-    return sa.Column("created", Moment, nullable=False, default=now)
-
-
-def _added(revision: str, name: str, kind: sa.types.TypeEngine[Any]) -> sa.Column[Any]:
-    """Readers migrate nothing, so in an older database they take it as null."""
-    return sa.Column(name, kind, info={"since": revision})
-
-
-_OPTIONAL_JSON = sa.JSON(none_as_null=True)
+from tunesmith.storage.schema.base import (
+    OPTIONAL_JSON,
+    REVISIONS,
+    added,
+    column,
+    created_column,
+    id_column,
+    metadata,
+)
 
 targets = sa.Table(
     "targets",
@@ -54,25 +23,29 @@ targets = sa.Table(
 runs = sa.Table(
     "runs",
     metadata,
-    _id(),
-    _created(),
+    id_column(),
+    created_column(),
     sa.Column("workload", Text, nullable=False),
     sa.Column("ending", Text),  # null while it runs, and after a kill
     sa.Column("seconds", Double),
-    _added("0002", "spent", _OPTIONAL_JSON),  # where its time went
+    added("0002", "spent", OPTIONAL_JSON),  # where its time went
+    added("0003", "heartbeat", Moment()),  # when it last wrote `spent` and `progress`
+    added("0003", "progress", OPTIONAL_JSON),  # stage, tasks, tasks_done, trials and best_gain
+    added("0003", "graphs", OPTIONAL_JSON),  # graph_key, target_key, label and calls of each
 )
 
 tasks = sa.Table(
     "tasks",
     metadata,
-    _id(),
+    id_column(),
     sa.Column("key", Text, nullable=False),
     sa.Column("target_key", Text, sa.ForeignKey("targets.key"), nullable=False),
     sa.Column("kind", Text, nullable=False),
     sa.Column("label", Text, nullable=False),
     sa.Column("definition", sa.JSON, nullable=False),
-    _added("0002", "family", Text()),
-    _added("0002", "sizes", _OPTIONAL_JSON),
+    added("0002", "family", Text()),
+    added("0002", "sizes", OPTIONAL_JSON),
+    added("0003", "demands", OPTIONAL_JSON),  # bytes and FLOPs, by the name of their ceiling
     sa.Index("tasks_by_key", "key", "target_key", unique=True),
     sa.Index("tasks_by_family", "family"),
     sa.Index("tasks_by_kind", "kind"),
@@ -81,8 +54,8 @@ tasks = sa.Table(
 trials = sa.Table(
     "trials",
     metadata,
-    _id(),
-    _created(),
+    id_column(),
+    created_column(),
     sa.Column("task_id", sa.BigInteger, sa.ForeignKey("tasks.id"), nullable=False),
     sa.Column("run_id", sa.BigInteger, sa.ForeignKey("runs.id"), nullable=False),
     sa.Column("stage", Text, nullable=False),
@@ -95,9 +68,9 @@ trials = sa.Table(
     sa.Column("peak_bytes", sa.BigInteger),
     sa.Column("stock_peak_bytes", sa.BigInteger),
     sa.Column("build_seconds", Double),
-    _added("0002", "samples", _OPTIONAL_JSON),
-    _added("0002", "conditions", _OPTIONAL_JSON),
-    _added("0002", "build", _OPTIONAL_JSON),
+    added("0002", "samples", OPTIONAL_JSON),
+    added("0002", "conditions", OPTIONAL_JSON),
+    added("0002", "build", OPTIONAL_JSON),
     sa.Index("trials_by_task", "task_id"),
     sa.Index("trials_by_run", "run_id"),
     sa.Index("trials_by_status", "status"),
@@ -106,8 +79,8 @@ trials = sa.Table(
 decisions = sa.Table(
     "decisions",
     metadata,
-    _id(),
-    _created(),
+    id_column(),
+    created_column(),
     sa.Column("task_id", sa.BigInteger, sa.ForeignKey("tasks.id"), nullable=False),
     sa.Column("run_id", sa.BigInteger, sa.ForeignKey("runs.id"), nullable=False),
     sa.Column("trial_id", sa.BigInteger, sa.ForeignKey("trials.id")),
@@ -122,12 +95,31 @@ decisions = sa.Table(
     sa.Index("decisions_by_run", "run_id"),
 )
 
+# Generated code, for people to read. Nothing compiles it.
+listings = sa.Table(
+    "listings",
+    metadata,
+    sa.Column("decision_id", sa.BigInteger, sa.ForeignKey("decisions.id"), primary_key=True),
+    sa.Column("stock", Text, nullable=False),
+    sa.Column("winner", Text, nullable=False),
+    info={"since": "0003"},
+)
+
+# A run's claim on a task or a graph. It lapses with the run's heartbeat.
+leases = sa.Table(
+    "leases",
+    metadata,
+    sa.Column("key", Text, primary_key=True),
+    sa.Column("run_id", sa.BigInteger, sa.ForeignKey("runs.id"), nullable=False),
+    info={"since": "0003"},
+)
+
 # The newest row of a graph and target is in force, unless it is withdrawn. Nothing else changes.
 plans = sa.Table(
     "plans",
     metadata,
-    _id(),
-    _created(),
+    id_column(),
+    created_column(),
     sa.Column("graph_key", Text, nullable=False),
     sa.Column("target_key", Text, sa.ForeignKey("targets.key"), nullable=False),
     sa.Column("run_id", sa.BigInteger, sa.ForeignKey("runs.id"), nullable=False),
@@ -137,7 +129,7 @@ plans = sa.Table(
     sa.Column("seconds", Double),
     sa.Column("stock_seconds", Double),
     sa.Column("note", Text),
-    _added("0002", "withdrawn", sa.Boolean()),
+    added("0002", "withdrawn", sa.Boolean()),
     sa.Index("plans_by_graph", "graph_key", "target_key", "id"),
     sa.Index("plans_by_run", "run_id"),
 )
@@ -145,7 +137,7 @@ plans = sa.Table(
 plan_sites = sa.Table(
     "plan_sites",
     metadata,
-    _id(),
+    id_column(),
     sa.Column("plan_id", sa.BigInteger, sa.ForeignKey("plans.id"), nullable=False),
     sa.Column("decision_id", sa.BigInteger, sa.ForeignKey("decisions.id")),
     sa.Column("site_key", Text, nullable=False),

@@ -1,0 +1,1 @@
+"""Frames, charts and pages. They read storage and nothing else."""

@@ -1,0 +1,1 @@
+"""Suites of providers, timed against each other on the workers."""

@@ -1,0 +1,5 @@
+"""`bench` and `compare`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`dashboard` and `report`."""
+
+import typer
+
+commands = typer.Typer()
