@@ -28,14 +28,15 @@ measurements = sa.Table(
     sa.Column("target_key", Text, sa.ForeignKey("targets.key"), nullable=False),
     sa.Column("case_name", Text, nullable=False),
     sa.Column("parameters", sa.JSON, nullable=False),
-    sa.Column("direction", Text, nullable=False),  # "forward" or "backward"
+    sa.Column("direction", Text, nullable=False),  # "forward", or "backward" for both passes
     sa.Column("provider", Text, nullable=False),
     sa.Column("status", Text, nullable=False),
-    sa.Column("reason", Text),
+    sa.Column("reason", Text),  # why it failed, or a remark on one that is "ok"
     sa.Column("seconds", Double),
     sa.Column("low_seconds", Double),  # of its 95% confidence interval
     sa.Column("high_seconds", Double),
-    sa.Column("samples", OPTIONAL_JSON),
+    sa.Column("samples", OPTIONAL_JSON),  # seconds, one for each pass over the suite
+    sa.Column("yardsticks", OPTIONAL_JSON),  # what a fixed program took beside each of those
     sa.Column("bytes", Double),
     sa.Column("flops", Double),
     sa.Column("floor_seconds", Double),  # the roofline's

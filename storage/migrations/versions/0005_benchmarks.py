@@ -35,6 +35,7 @@ def upgrade() -> None:
         sa.Column("low_seconds", sa.Double),
         sa.Column("high_seconds", sa.Double),
         sa.Column("samples", sa.JSON),
+        sa.Column("yardsticks", sa.JSON),
         sa.Column("bytes", sa.Double),
         sa.Column("flops", sa.Double),
         sa.Column("floor_seconds", sa.Double),
