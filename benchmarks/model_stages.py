@@ -101,7 +101,8 @@ class Model:
         from tunesmith.capture.call import capture_calls
         from tunesmith.profile.ceilings import measure
         from tunesmith.profile.partition import regions_of
-        from tunesmith.profile.roofline import demands_of, floor_of
+        from tunesmith.profile.roofline import demands_of
+        from tunesmith.storage.ceilings import floor_of
 
         ceiling, total = cache(measure), 0.0
         for captured in capture_calls("step", partial(self.step, peer)).graphs:

@@ -1,13 +1,13 @@
-"""Everything that a tuning run writes. Each call but `queue_trial` commits."""
+"""Everything that a tuning run writes. Each call commits, but for those that queue."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from tunesmith.storage import revocations, schema
+from tunesmith.storage import leases, revocations, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
 from tunesmith.storage.inserts import insert, insert_if_new
@@ -24,12 +24,15 @@ from tunesmith.storage.records import (
 class Journal:
     """The record of one run."""
 
-    def __init__(self, database: Database, workload: str) -> None:
+    def __init__(self, database: Database, workload: str, graphs: Any = None) -> None:
         self.database = database
         self._queued: list[dict[str, Any]] = []
         self._in_doubt = 0  # how many of them were in a commit that gave no answer
+        self._released: set[str] = set()
+        run = {"workload": workload, "graphs": graphs, "process": leases.this_process()}
         with database.write() as connection:
-            self.run_id = insert(connection, schema.runs, workload=workload)
+            run["heartbeat"] = connection.scalar(sa.select(leases.NOW))
+            self.run_id = insert(connection, schema.runs, **run)
 
     def add_task(self, target: Target, task: TaskRecord) -> int:
         return add_task(self.database, target, task)
@@ -44,9 +47,23 @@ class Journal:
         self._queued.append(vars(trial) | place)
         return len(self._queued)
 
+    def take_leases(self, keys: Collection[str]) -> set[str]:
+        """Those that no other live run holds."""
+        with self._write(alone=True) as connection:
+            return leases.take(connection, self.run_id, keys)
+
+    def queue_release(self, keys: Collection[str]) -> None:
+        self._released.update(keys)
+
+    def beat(self, progress: Any, spent: Any) -> None:
+        """Any thread may call it."""
+        run = schema.runs.update().filter_by(id=self.run_id, ending=None)
+        with self.database.write(wait=False) as connection:
+            connection.execute(run.values(heartbeat=leases.NOW, progress=progress, spent=spent))
+
     def try_to_commit(self) -> None:
-        """If it fails, the trials stay queued, and the next write reports the fault."""
-        if self._queued:
+        """If it fails, all stays queued, and the next write reports the fault."""
+        if self._queued or self._released:
             with suppress(StorageError), self._write(wait=False):
                 pass
 
@@ -54,7 +71,11 @@ class Journal:
         with self._write() as connection:
             return replace(decision, id=self._add(connection, schema.decisions, decision))
 
-    def publish(self, target: Target, plan: PlanRecord, sites: Sequence[SiteRecord]) -> None:
+    def add_listing(self, decision: DecisionRecord, stock: str, winner: str) -> None:
+        with self._write() as connection:
+            insert(connection, schema.listings, decision_id=decision.id, stock=stock, winner=winner)
+
+    def publish(self, target: Target, plan: PlanRecord, sites: Sequence[SiteRecord]) -> int:
         # Alone, or it and a revocation or an import could each miss the other's rows.
         with self._write(alone=True) as connection:
             _add_target(connection, target)
@@ -64,11 +85,15 @@ class Journal:
                 connection.execute(schema.plan_sites.insert(), rows)
             # One of its choices may have been revoked while this run was confirming it.
             revocations.enforce_on(connection, [plan_id])
+        return plan_id
 
-    def end(self, ending: str, seconds: float, spent: Any = None) -> None:
+    def end(self, ending: str, seconds: float, spent: Any = None, progress: Any = None) -> None:
         with self._write() as connection:
+            leases.release(connection, self.run_id)
             run = schema.runs.update().filter_by(id=self.run_id)
-            connection.execute(run.values(ending=ending, seconds=seconds, spent=spent))
+            connection.execute(
+                run.values(ending=ending, seconds=seconds, spent=spent, progress=progress)
+            )
 
     @contextmanager
     def _write(self, *, alone: bool = False, wait: bool = True) -> Iterator[sa.Connection]:
@@ -78,9 +103,11 @@ class Journal:
             self._in_doubt = 0
             if self._queued:
                 connection.execute(schema.trials.insert(), self._queued)
+            if self._released:
+                leases.release(connection, self.run_id, self._released)
             yield connection
             self._in_doubt = len(self._queued)
-        self._queued, self._in_doubt = [], 0
+        self._queued, self._in_doubt, self._released = [], 0, set()
 
     def _add(self, connection: sa.Connection, table: sa.Table, record: Any, **more: Any) -> int:
         values = {name: value for name, value in vars(record).items() if name != "id"}
@@ -93,11 +120,14 @@ def add_task(database: Database, target: Target, task: TaskRecord) -> int:
     with database.write() as connection:
         _add_target(connection, target)
         insert_if_new(connection, tasks, [{"target_key": target.key, **vars(task)}])
-        same = sa.select(tasks.c.id, tasks.c.family).filter_by(key=task.key, target_key=target.key)
-        task_id, family = connection.execute(same).one()
-        if task.family and family != task.family:  # it was stored before it had one
-            known = tasks.update().filter_by(id=task_id)
+        same = sa.select(tasks.c.id, tasks.c.family, tasks.c.demands)
+        same = same.filter_by(key=task.key, target_key=target.key)
+        task_id, family, demands = connection.execute(same).one()
+        known = tasks.update().filter_by(id=task_id)  # an earlier format may have left these out
+        if task.family and family != task.family:
             connection.execute(known.values(family=task.family, sizes=task.sizes))
+        if task.demands and not demands:
+            connection.execute(known.values(demands=task.demands))
         return int(task_id)
 
 

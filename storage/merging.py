@@ -8,13 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tunesmith.storage import revocations
+from tunesmith.storage import revocations, schema
 from tunesmith.storage.batches import batches
 from tunesmith.storage.database import Database
 from tunesmith.storage.inserts import insert, insert_if_new
 from tunesmith.storage.records import SiteRecord
 from tunesmith.storage.schema import (
     decisions,
+    listings,
     plan_is_newest,
     plan_sites,
     plans,
@@ -69,11 +70,15 @@ class _Merger:
             self._ids["trial_id"] |= {theirs: ids[theirs] for theirs in ids.keys() & cited}
         for batch in self._read(decisions):
             self._ids["decision_id"] |= self._add_results(decisions, batch)
+        for batch in self._read(listings):
+            insert_if_new(self._writer, listings, batch)
         for batch in self._read(plans, plan_is_newest):
             self._add_plans(batch, combine)
 
     def _read(self, table: sa.Table, *where: sa.ColumnElement[bool]) -> Iterator[list[Row]]:
         """Rows with their own ids, which refer to ours."""
+        if not schema.has(table, self._source.format):
+            return
         query = self._source.select(table).where(self._only.get(table, sa.true()), *where)
         query = query.order_by(*table.primary_key).execution_options(stream_results=True)
         with self._source.explained():

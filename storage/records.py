@@ -24,6 +24,7 @@ class TaskRecord:
     definition: Any
     family: str | None = None  # equal for tasks that differ only in their sizes
     sizes: dict[str, int] | None = None  # by name
+    demands: dict[str, int] | None = None  # bytes and FLOPs, by the name of their ceiling
 
 
 @dataclass(frozen=True)

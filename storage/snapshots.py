@@ -46,4 +46,5 @@ def _contents() -> Selection:
         tasks: tasks.c.id.in_(sa.union(decided, sa.select(trials.c.task_id).where(is_revocation))),
         trials: is_needed,
         decisions: is_used,
+        schema.listings: sa.false(),
     }

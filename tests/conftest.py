@@ -1,6 +1,5 @@
 import asyncio
 import os
-import signal
 from contextlib import nullcontext
 
 import pytest
@@ -70,16 +69,11 @@ def pool(ray_address, run):
 def lend_pool(pool, run, monkeypatch):
     """Has a module's jobs use the shared pool, where they would start a cluster."""
 
-    async def leaving_no_handler(work):
-        try:
-            return await work
-        finally:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().remove_signal_handler(number)
+    from tunesmith.coordinator import session
 
     def lend(module):
-        monkeypatch.setattr(module, "cluster", lambda *_: nullcontext())
+        monkeypatch.setattr(session, "cluster", lambda *_: nullcontext())
         monkeypatch.setattr(module, "Pool", lambda *_: nullcontext(pool))
-        monkeypatch.setattr(asyncio, "run", lambda work: run(leaving_no_handler(work)))
+        monkeypatch.setattr(asyncio, "run", run)
 
     return lend

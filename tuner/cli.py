@@ -19,6 +19,7 @@ from tunesmith.errors import TunesmithError, explained
 from tunesmith.script.launch import PATIENCE, Script
 from tunesmith.search.samplers import NAMES as SAMPLERS
 from tunesmith.search.samplers import checked_sampler
+from tunesmith.termination import exit_on_sigterm
 from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
@@ -223,8 +224,7 @@ def _report(result: "Result", as_json: bool) -> None:
 
 
 def main() -> None:
-    # As an exception, so that the script, the workers and the private folder go with us.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    exit_on_sigterm()
     try:
         with explained():
             app(prog_name="tunesmith")

@@ -12,6 +12,8 @@ _PREFIX = "tunesmith-"
 _CLAIMED = "claimed"
 _LONGEST_PARENT = 20  # characters; Ray's socket paths must fit in 107
 
+_in_use: set[Path] = set()
+
 
 @contextmanager
 def workspace() -> Iterator[Path]:
@@ -25,9 +27,17 @@ def workspace() -> Iterator[Path]:
     with _locked(folder, wait=True):
         try:
             (folder / _CLAIMED).touch()
+            _in_use.add(folder)
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+            _in_use.discard(folder)
+
+
+def remove_workspaces() -> None:
+    """For a process that is about to end without unwinding."""
+    for folder in list(_in_use):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class Build:
     # As far as they are known: "shared_bytes", "registers", "spills".
     resources: Mapping[str, int] = field(default_factory=dict)
     from_cache: bool = False  # so its time says nothing of how long its like take to compile
+    listing: str = ""  # its generated code, for people to read
 
 
 class Candidate(Protocol):

@@ -31,6 +31,7 @@ runs = sa.Table(
     added("0002", "spent", OPTIONAL_JSON),  # where its time went
     added("0003", "heartbeat", Moment()),  # when it last wrote `spent` and `progress`
     added("0003", "progress", OPTIONAL_JSON),  # stage, tasks, tasks_done, trials and best_gain
+    added("0003", "process", OPTIONAL_JSON),  # its machine and pid
     added("0003", "graphs", OPTIONAL_JSON),  # graph_key, target_key, label and calls of each
 )
 

@@ -11,9 +11,11 @@ import torch
 
 from tests.support import rows
 from tunesmith.capture.call import capture_call
-from tunesmith.coordinator import job, tuning
+from tunesmith.coordinator import job, session, tuning
 from tunesmith.coordinator.layers import DECOMPOSITION
 from tunesmith.coordinator.settings import Settings
+from tunesmith.storage.ceilings import ceilings_of
+from tunesmith.storage.database import Database
 from tunesmith.storage.schema import metadata
 
 
@@ -62,7 +64,7 @@ def test_a_run_says_where_its_time_went(run_job, db):
 
 def test_every_stored_time_has_its_spread_method_cache_state_and_clocks(run_job, db):
     run_job()
-    trials = rows(db, "select stage, spread, samples, conditions from trials")
+    trials = rows(db, "select stage, spread, samples, conditions from trials where variant != '{}'")
     assert [stage for stage, *_ in trials] == ["screen", "final", "confirm"]
     for _, spread, samples, stored in trials:
         conditions = json.loads(stored)
@@ -72,12 +74,26 @@ def test_every_stored_time_has_its_spread_method_cache_state_and_clocks(run_job,
         assert ("cpu_mhz" in conditions) == bool(psutil.cpu_freq())
 
 
+def test_a_run_stores_what_dashboards_show(run_job, db):
+    result = run_job()
+    ((graphs, progress),) = rows(db, "select graphs, progress from runs")
+    ((graph_key, target_key),) = rows(db, "select graph_key, target_key from plans")
+    assert [(g["graph_key"], g["calls"]) for g in json.loads(graphs)] == [(graph_key, 1)]
+    assert json.loads(progress)["trials"] == result.trials
+    ((stock, winner),) = rows(db, "select stock, winner from listings")
+    assert ("aten._cdist_forward.default(" in stock, "cpp_fused" in winner) == (True, True)
+    assert "/tmp" not in stock + winner
+    ((demands,),) = rows(db, "select demands from tasks where kind = 'site'")
+    assert json.loads(demands) == {"bandwidth": 4 * (256 * 64 + 512 * 64 + 256 * 512)}
+    assert ceilings_of(Database(db), target_key)["bandwidth"] > 1e8
+
+
 def test_a_second_run_starts_no_workers_and_changes_nothing(run_job, db, monkeypatch):
     def contents():
         return [rows(db, f"select * from {table}") for table in metadata.tables]
 
     first, before = run_job(), contents()
-    monkeypatch.setattr(job, "cluster", lambda *_: pytest.fail("it started workers"))
+    monkeypatch.setattr(session, "cluster", lambda *_: pytest.fail("it started workers"))
     second = run_job()
     assert (second.graphs, contents()) == (first.graphs, before)
     assert ("Finished" in repr(first), "Nothing to do" in repr(second)) == (True, True)

@@ -11,8 +11,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from tunesmith.capture.convert import convert
 from tunesmith.compiler.trace import Trace
 from tunesmith.profile.partition import regions_of
-from tunesmith.profile.roofline import demands_of, floor_of
+from tunesmith.profile.roofline import demands_of
 from tunesmith.profile.traffic import bytes_moved
+from tunesmith.storage.ceilings import floor_of
 from tunesmith.target import Target
 
 aten = torch.ops.aten

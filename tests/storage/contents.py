@@ -77,4 +77,5 @@ def everything(place):
         return {
             name: connection.execute(database.select(table).order_by(*table.primary_key)).all()
             for name, table in schema.metadata.tables.items()
+            if schema.has(table, database.format) and table is not schema.leases
         }

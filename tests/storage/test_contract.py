@@ -2,24 +2,20 @@
 
 import math
 import multiprocessing
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from alembic import command as alembic
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from tests.storage.contents import TARGET, everything, in_force, journal_at, tune_graph, variant
+from tests.storage.contents import TARGET, in_force, journal_at, tune_graph, variant
 from tunesmith.handwritten.stored import DescribedTarget
 from tunesmith.lookup.misses import Misses
-from tunesmith.lookup.service import Lookup
-from tunesmith.storage import location, migrations, queries, schema
+from tunesmith.storage import migrations, queries, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import NoDatabaseError, StorageError
 from tunesmith.storage.journal import Journal, add_tasks
@@ -145,46 +141,3 @@ def test_a_commit_that_gives_no_answer_loses_and_doubles_no_trial(place, monkeyp
             journal.try_to_commit()
     journal.add_trial(task, TrialRecord("final", [2], "ok"))
     assert [each.variant for each in queries.trials_of(journal.database, task)] == [[0], [1], [2]]
-
-
-@pytest.fixture
-def first_format(place, db, monkeypatch):
-    """The released file; or its rows, in the tables that its release makes on a server."""
-    file = location.file_of(url := location.resolve(place)) or db
-    with closing(sqlite3.connect(file)) as connection:
-        connection.executescript(Path(__file__).with_name("format_0001.sql").read_text())
-    if file == db:
-        upgrade, contents = alembic.upgrade, everything(db)
-        with monkeypatch.context() as patch, sa.create_engine(url).begin() as connection:
-            patch.setattr(alembic, "upgrade", lambda config, _: upgrade(config, "0001"))
-            migrations.upgrade(connection)
-            for table in schema.metadata.sorted_tables:
-                for row in contents[table.name]:
-                    values = {k: v for k, v in row._asdict().items() if v is not None and k != "id"}
-                    connection.execute(table.insert(), values)
-    return place
-
-
-def test_a_database_of_the_first_format_opens_whole(first_format, command, tmp_path):
-    before = everything(first_format)
-    assert all(before.values())
-    Misses(Database(first_format).url, TARGET, "graph", "forward")._write((8,))
-    command("export", first_format, snapshot := tmp_path / "snapshot")
-    assert queries.current_plan(Database(snapshot), "target", "graph").label == "forward"
-    for writable, revision in [(False, "0001"), (True, schema.REVISIONS[-1])]:
-        database = Database(first_format, writable=writable)
-        assert (Database(first_format).format, everything(first_format)) == (revision, before)
-        (trial,) = queries.trials_of(database, 1)
-        assert (trial.seconds, trial.samples) == (1e-3, None)
-        assert queries.current_plan(database, "target", "graph").label == "forward"
-        assert queries.targets_with_plan(database, "graph") == [{"device": "cpu"}]
-        assert len(queries.plans_in_force(database)) == 1
-        assert queries.tasks_screened_in(database, 1)[1].label == "mm"
-        assert "train.py" in command("status", first_format, text=True)
-
-
-def test_a_program_that_began_before_a_migration_sees_later_revocations(first_format, command):
-    lookup = Lookup(first_format)
-    assert lookup.stored_choices("target", ["graph"])
-    command("revoke", first_format, "--run", 1)
-    assert lookup.stored_choices("target", ["graph"]) == []

@@ -14,12 +14,23 @@ from tunesmith.digest import digest
 _COMMENT = re.compile(r"^\s*# .*\n", re.MULTILINE)  # a preprocessor's lines have no space
 _ORIGINS = re.compile(r"\b((?:cpp|triton_[a-z]+)_fused)\w*?(_\d+)\b")  # in a kernel's name
 _CONSTANT = re.compile(r"^\w+ = None +#", re.MULTILINE)  # its values are not in the code
+_IMPORTS_AND_ALIASES = re.compile(r"^(from |import |\w+ = torch\.[\w.]+$).*\n", re.MULTILINE)
+_MOST_LISTED = 100_000  # characters
 
 
 @dataclass
 class GeneratedCode:
     modules: list[str] = field(default_factory=list)
     from_cache: bool = False
+
+    @property
+    def listing(self) -> str:
+        """Kernels and their calls. Comments go, as they hold paths."""
+        bodies = (
+            re.split(r"^def (?:get_args|benchmark_)", code, flags=re.M)[0] for code in self.modules
+        )
+        text = _IMPORTS_AND_ALIASES.sub("", _COMMENT.sub("", "\n".join(bodies)))
+        return re.sub(r"\n{3,}", "\n\n", text).strip()[:_MOST_LISTED]
 
     def digest(self, expected_modules: int) -> str | None:
         """Free of comments and of kernels' names. None if the code is not the whole program."""

@@ -11,7 +11,7 @@ from itertools import chain
 
 from tunesmith.coordinator.proposals import Group, Proposal, all_but, grouped, halves, saving_of
 from tunesmith.coordinator.services import Services
-from tunesmith.coordinator.subject import Subject
+from tunesmith.coordinator.subject import DROPPED, Subject
 from tunesmith.coordinator.task import excess_memory, trial_record
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.lookup.plan import Plan
@@ -222,4 +222,4 @@ def shortfall(outcome: Outcome) -> str | None:
 
 def _drop(subject: Subject, group: Group, reason: str | None) -> None:
     if reason:
-        subject.explain((proposal.site_key for proposal in group), f"dropped: {reason}")
+        subject.explain((proposal.site_key for proposal in group), DROPPED + reason)

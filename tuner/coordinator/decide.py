@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 from tunesmith.coordinator.dispatcher import Dispatcher
+from tunesmith.coordinator.evidence import keep_listing
 from tunesmith.coordinator.finals import Finals
 from tunesmith.coordinator.history import latest_trials, result_of, variants_in
 from tunesmith.coordinator.services import Services
@@ -28,6 +29,13 @@ async def decide(
     task: Task, services: Services, stake: Stake, *, beside: Contest
 ) -> DecisionRecord | None:
     """The task's decision, from an earlier run if it has one. None if time ran out first."""
+    async with services.leases.once_free(task.lease, lambda: services.may_search) as is_ours:
+        return await _decide(task, services, stake, beside, may_search=is_ours)
+
+
+async def _decide(
+    task: Task, services: Services, stake: Stake, beside: Contest, *, may_search: bool
+) -> DecisionRecord | None:
     journal = services.journal
     task_id = journal.add_task(task.target, task.record)
     decisions = queries.decisions_on_any_target(journal.database, task.record.key)
@@ -36,7 +44,7 @@ async def decide(
     is_valid = incumbent or (earlier and earlier.variant == STOCK.to_json())
     if earlier and is_valid and earlier.searched in task.searches:
         return earlier
-    if not services.clock.search_seconds_left:
+    if not (may_search and services.clock.search_seconds_left):
         return incumbent
     # What won on other devices and versions is likely to be good here.
     seeds = [*task.required, *variants_in(decisions, task)]
@@ -45,7 +53,9 @@ async def decide(
             decision = await _Deciding(task, task_id, seated, services, stake).run(incumbent, seeds)
         except OutOfTime:
             return incumbent
-    return journal.add_decision(decision)
+    decision = journal.add_decision(decision)
+    await keep_listing(decision, task, services)
+    return decision
 
 
 def was_cut_short(decision: DecisionRecord | None) -> bool:

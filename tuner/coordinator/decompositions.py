@@ -17,6 +17,7 @@ from tunesmith.graph.regions import needed_samples, neighbourhood, stand_in
 from tunesmith.graph.special import special_cases_for
 from tunesmith.graph.survey import Survey, survey
 from tunesmith.lookup.plan import Plan
+from tunesmith.profile.roofline import demands_of
 from tunesmith.rules.registry import Rules
 from tunesmith.space.ranges import Sizes
 from tunesmith.space.variant import STOCK, Variant
@@ -54,8 +55,9 @@ async def decomposition_layer(services: Services, subject: Subject) -> list[Use]
         alone = replace(alone, options=options, special_cases=special_cases_for(region.graph))
         key = digest(site.key, region.graph.key, options)
         definition = {"site": site.key, **region.graph.to_json()}
+        demands = demands_of(region.graph, captured.target)
         task = Task(
-            TaskRecord(key, "site", site.label, definition, site.family, site.sizes),
+            TaskRecord(key, "site", site.label, definition, site.family, site.sizes, demands),
             captured.target,
             tunable.space,
             alone,

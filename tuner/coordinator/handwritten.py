@@ -8,6 +8,7 @@ from typing import TypeVar
 from tunesmith.coordinator.kernel_confirm import Confirmation
 from tunesmith.coordinator.kernel_subject import KernelSubject
 from tunesmith.coordinator.kernel_vote import Searched, search_all
+from tunesmith.coordinator.leases import plan_lease
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.turns import together
 from tunesmith.handwritten import stored
@@ -32,10 +33,16 @@ async def tune_kernels(subjects: list[KernelSubject], services: Services, share:
     services.progress.stage = "confirming"
 
     async def conclude(group: list[KernelSubject]) -> None:
-        try:
-            await _confirm([searched[each] for each in group if each in searched], services)
-        finally:
-            _publish(group, services)
+        async with services.leases.once_free(plan_lease(*group[0].captured.place[:2])):
+            plan = stored.current_plan(services.journal.database, group[0].site)
+            if all(subject.is_tuned_in(plan) for subject in group):  # by another job, meanwhile
+                for subject in group:
+                    subject.finish()
+                return
+            try:
+                await _confirm([searched[each] for each in group if each in searched], services)
+            finally:
+                _publish(group, services)
 
     await together(map(conclude, _grouped(subjects, lambda subject: subject.captured.place[:2])))
     clock.confirmation_seconds = 0.0

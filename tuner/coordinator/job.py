@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.clock import Clock
+from tunesmith.coordinator.evidence import graphs_of, measure_ceilings
+from tunesmith.coordinator.heartbeat import heartbeat
 from tunesmith.coordinator.services import Services
+from tunesmith.coordinator.session import run_on_cluster
 from tunesmith.coordinator.settings import Settings
 from tunesmith.coordinator.subject import Subject, untuned_subjects
 from tunesmith.coordinator.tuning import tune_subjects
@@ -23,7 +25,6 @@ from tunesmith.report.spent import PoolUse
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.target import INTERPRETED
-from tunesmith.workers.cluster import cluster
 from tunesmith.workers.pool import Pool
 
 if TYPE_CHECKING:  # they import Triton, which a torch for the CPU lacks
@@ -42,14 +43,14 @@ def run_job(workload: Workload, settings: Settings, folder: Path) -> Result:
     spent = None
     subjects, kernels = untuned_subjects(workload, database), _untuned_kernels(workload, database)
     if subjects or kernels:
-        journal = Journal(database, workload.name)
+        journal = Journal(database, workload.name, graphs_of(workload, database))
         job = _Job(workload, subjects, kernels, journal, clock, progress, settings)
         ending = "failed"
         try:
             ending = job.run(folder)
         finally:
             spent = progress.spent()
-            journal.end(ending, time.monotonic() - started, asdict(spent))
+            journal.end(ending, time.monotonic() - started, asdict(spent), progress.to_json())
     graphs = graph_reports(database, workload)
     return Result(workload.name, graphs, ending, progress.trials, time.monotonic() - started, spent)
 
@@ -78,31 +79,25 @@ class _Job:
         try:
             # The search's matrices are small, and idle threads would spin on the builders' cores.
             one_thread = threadpool_limits(1, "blas")
-            with one_thread, self.progress.shown(self.clock), cluster(self.settings.ray, folder):
-                is_in_time = asyncio.run(self._tune())
-        except (asyncio.CancelledError, KeyboardInterrupt):
+            beating = heartbeat(self.journal, self.progress)
+            with one_thread, self.progress.shown(self.clock), beating:
+                is_in_time = run_on_cluster(self.settings.ray, folder, self._tune, self._winds_down)
+        except KeyboardInterrupt:
             return "interrupted"
-        except ExceptionGroup as group:
-            raise _first(group) from None
         if self.clock.interrupted:
             return "interrupted"
         left = [each.unfinished for each in self.subjects] + [k.unfinished for k in self.kernels]
         return "unfinished" if any(left) or not is_in_time else "finished"
 
+    def _winds_down(self) -> bool:
+        if self.clock.interrupted or not self.progress.trials:
+            return False
+        self.clock.interrupted = True
+        self.progress.say("Confirming what was found. Ctrl-C again stops at once.")
+        return True
+
     async def _tune(self) -> bool:
         """False if the budget's cutoff ended it."""
-        loop, main = asyncio.get_running_loop(), asyncio.current_task()
-        assert main
-
-        def interrupt() -> None:
-            if self.clock.interrupted or not self.progress.trials:
-                main.cancel()
-            else:
-                self.clock.interrupted = True
-                self.progress.say("Confirming what was found. Ctrl-C again stops at once.")
-
-        loop.add_signal_handler(signal.SIGINT, interrupt)
-        loop.add_signal_handler(signal.SIGTERM, main.cancel)
         try:
             async with asyncio.timeout_at(self.clock.cutoff):
                 # The GPU first: a program that uses one spends little on its CPU graphs.
@@ -124,23 +119,32 @@ class _Job:
         progress.stage = "starting workers"
         with Pool(device, preload) as pool:
             services = Services.of(pool, self.journal, self.clock, progress, self.settings.sampler)
-            try:
-                if kernels:
-                    from tunesmith.coordinator.handwritten import tune_kernels
 
-                    await tune_kernels(kernels, services, _KERNELS_SHARE if graphs else 1)
-                if graphs:
-                    if device == "cuda":
-                        await pool.spare_gpu_memory()
-                    await pool.inspect(os.getpid)  # or its imports would count as surveying
-                    await tune_subjects(graphs, services)
-                trials = -1
-                while self._may_reopen(kernels) and progress.trials > trials:
-                    trials, kernels = progress.trials, self._reopened_kernels(device)
-                    await tune_kernels(kernels, services)
-            finally:
+            def use() -> PoolUse:
                 up = time.monotonic() - started
-                progress.add_pool(PoolUse(device, pool.builders, pool.devices, up, pool.spent()))
+                return PoolUse(device, pool.builders, pool.devices, up, pool.spent())
+
+            with progress.watching(use):
+                await self._tune_with(services, device, graphs, kernels)
+
+    async def _tune_with(
+        self, services: Services, device: str, graphs: list[Subject], kernels: "list[KernelSubject]"
+    ) -> None:
+        pool, progress = services.pool, self.progress
+        if kernels:
+            from tunesmith.coordinator.handwritten import tune_kernels
+
+            await tune_kernels(kernels, services, _KERNELS_SHARE if graphs else 1)
+        if graphs:
+            if device == "cuda":
+                await pool.spare_gpu_memory()
+            await pool.inspect(os.getpid)  # or its imports would count as surveying
+            await tune_subjects(graphs, services)
+        trials = -1
+        while self._may_reopen(kernels) and progress.trials > trials:
+            trials, kernels = progress.trials, self._reopened_kernels(device)
+            await tune_kernels(kernels, services)
+        await measure_ceilings(graphs, services)
 
     def _may_reopen(self, kernels: "list[KernelSubject]") -> bool:
         """Graphs, or confirmation, may have needed little of the time that was kept for them."""
@@ -149,7 +153,3 @@ class _Job:
     def _reopened_kernels(self, device: str) -> "list[KernelSubject]":
         self.kernels[:] = _untuned_kernels(self.workload, self.journal.database)
         return [each for each in self.kernels if each.site.target.device == device]
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

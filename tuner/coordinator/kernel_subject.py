@@ -72,6 +72,9 @@ class KernelSubject:
         moved = sum(buffer.nbytes for buffer in self.specimen.recipe.buffers)
         return self.captured.calls * (_LAUNCH_SECONDS + moved / _BYTES_PER_SECOND)
 
+    def is_tuned_in(self, plan: KernelPlan) -> bool:
+        return _is_tuned(plan.at(self.site.point, self.site.constants), widen=self.widen)
+
     def finish(self, note: str | None = None) -> None:
         searched = "wide" if self.widen else "listed"
         self.entry = replace(self.entry, searched=searched, note=note)  # type: ignore[arg-type]
@@ -138,7 +141,7 @@ def untuned_kernels(workload: Workload, database: Database) -> list[KernelSubjec
     untuned, tuned = [], []
     for captured in launches:
         entry = plans[captured.place].at(captured.site.point, captured.site.constants)
-        if entry is None or entry.searched not in (extent, "wide"):
+        if entry is None or not _is_tuned(entry, widen=workload.widen):
             untuned.append(captured)
         elif entry.configs and entry.searched == extent:
             tuned.append(captured)
@@ -149,6 +152,10 @@ def untuned_kernels(workload: Workload, database: Database) -> list[KernelSubjec
             plan = plans[captured.place]
             subjects.append(KernelSubject(captured, plan, database, widen=workload.widen))
     return subjects
+
+
+def _is_tuned(entry: Entry | None, *, widen: bool) -> bool:
+    return entry is not None and entry.searched in ("wide" if widen else "listed", "wide")
 
 
 def _line(captured: CapturedLaunch) -> tuple[str, str, str]:

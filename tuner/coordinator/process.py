@@ -12,6 +12,7 @@ from tunesmith.coordinator.settings import Settings
 from tunesmith.errors import TunesmithError, explained
 from tunesmith.report.result import Result
 from tunesmith.script.attach import MODE
+from tunesmith.termination import exit_on_sigterm
 from tunesmith.workers.errors import describe
 from tunesmith.workers.lifetime import die_with_parent
 from tunesmith.workspace import workspace
@@ -39,6 +40,10 @@ def run_apart(workload: Workload, settings: Settings) -> Result:
             except KeyboardInterrupt:
                 interrupted, unsent = True, b""
                 job.send_signal(signal.SIGINT)
+            except SystemExit:  # it saves its work, and must not lose its folder first
+                job.terminate()
+                job.wait()
+                raise
         if interrupted:
             raise KeyboardInterrupt
         if job.returncode:
@@ -52,6 +57,7 @@ def run_apart(workload: Workload, settings: Settings) -> Result:
 def _main(folder: Path) -> None:
     from tunesmith.coordinator.job import run_job
 
+    exit_on_sigterm()
     die_with_parent(signal.SIGTERM)
     sys.path.extend(entry for entry in pickle.load(sys.stdin.buffer) if entry not in sys.path)
     workload, settings = pickle.load(sys.stdin.buffer)

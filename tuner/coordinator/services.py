@@ -4,10 +4,12 @@ import asyncio
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tunesmith.coordinator.clock import Clock
 from tunesmith.coordinator.dispatcher import Dispatcher
 from tunesmith.coordinator.families import Families
+from tunesmith.coordinator.leases import Leases
 from tunesmith.report.progress import Progress
 from tunesmith.search.samplers import OURS
 from tunesmith.storage.journal import Journal
@@ -25,6 +27,7 @@ class Services:
     progress: Progress
     dispatcher: Dispatcher
     families: Families
+    leases: Leases
     sampler: str
     search_end: float = math.inf  # of one task's turn
 
@@ -33,7 +36,10 @@ class Services:
         cls, pool: Pool, journal: Journal, clock: Clock, progress: Progress, sampler: str = OURS
     ) -> "Services":
         families = Families(journal.database)
-        return cls(pool, journal, clock, progress, Dispatcher(pool.builders), families, sampler)
+        leases = Leases(journal, partial(_commit_soon, journal))
+        return cls(
+            pool, journal, clock, progress, Dispatcher(pool.builders), families, leases, sampler
+        )
 
     @property
     def may_search(self) -> bool:
@@ -53,4 +59,8 @@ class Services:
         """With others that end about now."""
         self.progress.trials += 1
         if self.journal.queue_trial(task_id, trial) == 1:
-            asyncio.get_running_loop().call_later(_COMMIT_SECONDS, self.journal.try_to_commit)
+            _commit_soon(self.journal)
+
+
+def _commit_soon(journal: Journal) -> None:
+    asyncio.get_running_loop().call_later(_COMMIT_SECONDS, journal.try_to_commit)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tunesmith.capture.portions import portions
 from tunesmith.capture.workload import CapturedGraph, Workload
+from tunesmith.coordinator.leases import plan_lease
 from tunesmith.coordinator.task import Use
 from tunesmith.digest import digest
 from tunesmith.graph import operators
@@ -15,12 +16,14 @@ from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.report.result import MINOR
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import Rules
-from tunesmith.space.ranges import SizeRange, Span
+from tunesmith.space.ranges import SizeRange, Span, graph_key_of, range_keys
 from tunesmith.space.variant import Variant
+from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import PlanRecord, SiteRecord
 
+DROPPED = "dropped: "  # begins the note of a site whose decision lost in the whole graph
 _LEAST_SHARE = 0.003  # of a graph's time: even at no cost, it would not show above the noise
 _FULL_SHARE, _MOST_TOLERANCE = 0.1, 8.0
 _SEARCH_VERSION = 2  # raise it when the inner layers gain choices, so that graphs are reopened
@@ -46,8 +49,48 @@ class Subject:
         self.plan = Plan()
         self.pins: dict[str, Variant] = {}  # stock's own choices, once the last layer has them
         self.record = PlanRecord(captured.key, captured.name, {})
+        self.latest_plan_id = stored and stored.id  # that it has read or published
+        self.ceilings: set[str] = set()  # the names of those that limit its tasks
+        self.dropped_elsewhere: dict[int | None, str] = {}  # why, by decision
         if stored and (plan := _if_valid(stored, rules)):
             self.plan, self.record = plan, replace(stored, note=None)
+
+    @property
+    def lease(self) -> str:
+        return plan_lease(self.captured.target.key, self._whole_key)
+
+    @property
+    def _whole_key(self) -> str:
+        return graph_key_of(self.captured.key)
+
+    def catch_up(self, database: Database) -> None:
+        """Go on from what another job has published meanwhile."""
+        if not (stored := self._newer_plan(database)):
+            return
+        span, choices = Span.split_from(stored.choices)
+        if span and self.span and span.hints != self.span.hints:
+            self._move_aside(database)
+        elif bool(span) == bool(self.span) and (
+            plan := _if_valid(stored := replace(stored, choices=choices), self.rules)
+        ):
+            self.plan, self.record, self.span, self.latest_plan_id = plan, stored, span, stored.id
+            for site in queries.sites_of(database, stored):
+                if site.note and site.note.startswith(DROPPED):
+                    self.dropped_elsewhere[site.decision_id] = site.note
+            if self.is_tuned:
+                self.unfinished, self._is_concluded = False, True
+
+    def _newer_plan(self, database: Database) -> PlanRecord | None:
+        stored = queries.current_plan(database, *self.captured.identity)
+        return stored if stored and stored.id != self.latest_plan_id else None
+
+    def _move_aside(self, database: Database) -> None:
+        """Another job has put other sizes in the place that this range was to have."""
+        keys = range_keys(self._whole_key)
+        taken = queries.current_plans(database, self.captured.target.key, keys)
+        if key := next((key for key in keys if key not in taken), None):
+            self.captured = replace(self.captured, key=key)
+            self.record = replace(self.record, graph_key=key)
 
     def set_graph(self, graph: Graph) -> None:
         self.graph = graph
@@ -77,6 +120,7 @@ class Subject:
         for use in uses:
             seconds[use.task.record.key] += use.seconds
             label = use.task.record.label
+            self.ceilings.update(use.task.record.demands or ())
             self.sites[use.site_key] = SiteRecord(use.site_key, label, use.occurrences, note=MINOR)
         worthy = []
         for use in uses:
@@ -98,13 +142,14 @@ class Subject:
         searched = self._searched if last and not self.unfinished else None
         choices = self.span.stored_with(self.plan.to_json()) if self.span else self.plan.to_json()
         record = replace(self.record, choices=choices, searched=searched)
-        journal.publish(self.captured.target, record, list(self.sites.values()))
+        sites = list(self.sites.values())
+        self.latest_plan_id = journal.publish(self.captured.target, record, sites)
         self._is_concluded = last
 
     def publish_unfinished(self, journal: Journal) -> None:
         """Where work ends in the middle of a layer. One that was never surveyed has no news."""
         self.unfinished |= not self._is_concluded
-        if self.problem and not self._is_concluded:
+        if self.problem and not (self._is_concluded or self._newer_plan(journal.database)):
             self.publish(journal, last=False)
 
 
@@ -139,7 +184,9 @@ def _at_known_sizes(subject: Subject) -> Subject | None:
         return None
     captured = subject.captured.at_typical_sizes()
     assert captured.graph
-    return Subject(captured, captured.graph, subject.rules, None)
+    afresh = Subject(captured, captured.graph, subject.rules, None)
+    afresh.latest_plan_id = subject.latest_plan_id
+    return afresh
 
 
 def _if_valid(stored: PlanRecord, rules: Rules) -> Plan | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tunesmith.search.completing import Completed
@@ -48,6 +49,10 @@ class Task:
     @property
     def identity(self) -> tuple[str, str]:
         return self.target.key, self.record.key
+
+    @cached_property
+    def lease(self) -> str:
+        return " ".join(["task", *self.identity])
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ async def _through_layers(
     layers = {subject: layers_of(subject) for subject in subjects}
     waiting = max(layers.values(), key=len)
     for level, layer in enumerate(waiting):
-        active = [subject for subject in subjects if layer in layers[subject]]
+        # Another job may have finished some.
+        active = [each for each in subjects if layer in layers[each] and not each.is_tuned]
         services.progress.stage = "surveying"
         # The last layer comes before those in between, as it has the pins.
         needed = len(waiting) - level if 0 < level < len(waiting) - 1 else 0
@@ -93,6 +94,16 @@ async def _decide(uses: dict[Subject, list[Use]], services: Services) -> Decisio
 async def _conclude(
     subject: Subject, uses: list[Use], decisions: Decisions, services: Services, last: bool
 ) -> None:
+    async with services.leases.once_free(subject.lease):
+        subject.catch_up(services.journal.database)
+        if not subject.is_tuned:
+            await _confirm_decided(subject, uses, decisions, services)
+            subject.publish(services.journal, last=last)
+
+
+async def _confirm_decided(
+    subject: Subject, uses: list[Use], decisions: Decisions, services: Services
+) -> None:
     before = subject.plan
     proposed = [_propose(subject, use, decisions[use.task.identity], services) for use in uses]
     try:
@@ -102,7 +113,6 @@ async def _conclude(
             subject.span, subject.may_widen = replace(subject.span, won=subject.span.start), True
     if subject.span and subject.plan.changes and subject.may_widen:
         await widen(subject, services)
-    subject.publish(services.journal, last=last)
 
 
 def _propose(
@@ -113,9 +123,10 @@ def _propose(
     if decision is None:
         return None
     site = subject.sites[use.site_key]
-    subject.sites[use.site_key] = replace(site, decision_id=decision.id, note=None)
+    lost = subject.dropped_elsewhere.get(decision.id)
+    subject.sites[use.site_key] = replace(site, decision_id=decision.id, note=lost)
     variant = Variant.from_json(decision.variant)
-    if variant in (STOCK, use.present, subject.plan.choices.get(use.site_key)):
+    if lost or variant in (STOCK, use.present, subject.plan.choices.get(use.site_key)):
         return None
 
     def proposal(

@@ -9,6 +9,7 @@ from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
 from tunesmith.coordinator.decide import decide, was_cut_short
+from tunesmith.coordinator.leases import POLL_SECONDS
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.stake import Stake
 from tunesmith.coordinator.task import Task
@@ -54,6 +55,7 @@ class _Queue:
         self.decisions: Decisions = dict.fromkeys(tasks)
         self._tasks, self._stakes, self._services = tasks, stakes, services
         self._waiting: list[tuple[float, int, list[Identity]]] = []
+        self._elsewhere: list[list[Identity]] = []  # leased to other jobs
         self._arrivals = itertools.count()
         peers: dict[object, list[Identity]] = defaultdict(list)
         for key, task in tasks.items():
@@ -66,25 +68,45 @@ class _Queue:
 
     async def serve(self) -> None:
         services = self._services
-        while self._waiting:
+        while self._waiting or self._elsewhere:
+            if not self._waiting:
+                await self._ask_again()
+                continue
             *_, keys = heapq.heappop(self._waiting)
-            tasks, before = [self._tasks[key] for key in keys], services.progress.trials
-            async with contest(services.pool, tasks[0].problem) as seat:
-                made = await together(
-                    decide(task, services, self._stakes[key], beside=seat)
-                    for key, task in zip(keys, tasks, strict=True)
-                )
-            has_time = services.clock.search_seconds_left and services.progress.trials > before
-            again = []
-            for key, new in zip(keys, made, strict=True):
-                decision = self.decisions[key] = new or self.decisions[key]
-                if has_time and was_cut_short(decision):
-                    again.append(key)
-                else:
-                    found = gain(decision.stock_seconds, decision.seconds) if decision else None
-                    services.progress.end_task(found)
-            if again:
-                self._wait(again)
+            with services.leases.of_free([self._tasks[key].lease for key in keys]) as held:
+                # With no time left, `decide` only reads what is stored.
+                ours = [k for k in keys if self._tasks[k].lease in held or not services.may_search]
+                if theirs := [key for key in keys if key not in ours]:
+                    self._elsewhere.append(theirs)
+                if ours:
+                    await self._take_turn(ours)
+
+    async def _ask_again(self) -> None:
+        """Other jobs may have decided them by then, or have died."""
+        self._services.progress.say_once("Waiting for tasks that another job is tuning.")
+        await asyncio.sleep(POLL_SECONDS)
+        while self._elsewhere:
+            self._wait(self._elsewhere.pop())
+
+    async def _take_turn(self, keys: list[Identity]) -> None:
+        services = self._services
+        tasks, before = [self._tasks[key] for key in keys], services.progress.trials
+        async with contest(services.pool, tasks[0].problem) as seat:
+            made = await together(
+                decide(task, services, self._stakes[key], beside=seat)
+                for key, task in zip(keys, tasks, strict=True)
+            )
+        has_time = services.clock.search_seconds_left and services.progress.trials > before
+        again = []
+        for key, new in zip(keys, made, strict=True):
+            decision = self.decisions[key] = new or self.decisions[key]
+            if has_time and was_cut_short(decision):
+                again.append(key)
+            else:
+                found = gain(decision.stock_seconds, decision.seconds) if decision else None
+                services.progress.end_task(found)
+        if again:
+            self._wait(again)
 
     def _wait(self, keys: list[Identity]) -> None:
         stakes = [self._stakes[key] for key in keys]

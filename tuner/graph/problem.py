@@ -80,7 +80,8 @@ class GraphCandidate:
             with replay.collecting_artifacts() as artifacts, generated_code.recording() as code:
                 timed, checked, _ = self._compile()
             modules = (1 + bool(self.graph.gradients)) * (1 + (checked is not timed))
-            return Build(b"".join(artifacts), code.digest(modules), from_cache=code.from_cache)
+            artifact, binary = b"".join(artifacts), code.digest(modules)
+            return Build(artifact, binary, from_cache=code.from_cache, listing=code.listing)
         return Build()
 
     def load(self, artifact: bytes) -> Programs:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from tunesmith.storage import queries
+from tunesmith.storage.ceilings import BANDWIDTH, CEILING, ceilings_of
 from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import TaskRecord, TrialRecord
 from tunesmith.target import Target
@@ -12,7 +12,6 @@ from tunesmith.workers.memory import free_bytes
 from tunesmith.workers.pool import Pool
 from tunesmith.workers.timers import sampler
 
-BANDWIDTH = "bandwidth"  # in bytes a second; every other ceiling is a type's FLOPs a second
 TF32 = "tf32"
 
 _COPY_BYTES = 1 << 29  # well past any last-level cache
@@ -22,11 +21,9 @@ _SAMPLES = 10
 
 
 async def ceiling(name: str, target: Target, pool: Pool, journal: Journal) -> float:
-    """It is stored as a task whose one trial has the seconds for a byte, or for a FLOP."""
-    task = journal.add_task(target, TaskRecord(f"ceiling/{name}", "ceiling", name, {}))
-    for trial in queries.trials_of(journal.database, task):
-        if trial.seconds:
-            return 1 / trial.seconds
+    if known := ceilings_of(journal.database, target.key).get(name):
+        return known
+    task = journal.add_task(target, TaskRecord(f"ceiling/{name}", CEILING, name, {}))
     rate: float = await pool.inspect(measure, name, target)
     journal.add_trial(task, TrialRecord("final", {}, "ok", seconds=1 / rate))
     return rate

@@ -11,11 +11,12 @@ from tunesmith.graph.ir import Graph, Part
 from tunesmith.graph.problem import GraphProblem
 from tunesmith.graph.regions import needed_samples, stand_in
 from tunesmith.graph.survey import Survey, survey
-from tunesmith.profile.ceilings import BANDWIDTH, ceiling
+from tunesmith.profile.ceilings import ceiling
 from tunesmith.profile.partition import Region, regions_of
-from tunesmith.profile.roofline import demands_of, floor_of
+from tunesmith.profile.roofline import demands_of
 from tunesmith.profile.stock import stock_seconds
 from tunesmith.report.profile import GraphProfile, SiteProfile
+from tunesmith.storage.ceilings import BANDWIDTH, floor_of
 from tunesmith.storage.journal import Journal
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.pool import Pool

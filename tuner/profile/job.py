@@ -1,12 +1,13 @@
 """A profile from workload to report: its cluster, its pools and its record."""
 
-import asyncio
-import signal
 import time
+from functools import partial
 from pathlib import Path
 
 from tunesmith.capture.workload import Identity, Workload
+from tunesmith.coordinator.heartbeat import heartbeat
 from tunesmith.coordinator.job import PRELOAD
+from tunesmith.coordinator.session import run_on_cluster
 from tunesmith.coordinator.settings import Settings
 from tunesmith.profile.graph import profile_graph
 from tunesmith.report.profile import GraphProfile, Profile
@@ -14,7 +15,6 @@ from tunesmith.report.progress import Progress
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.target import DEVICES
-from tunesmith.workers.cluster import cluster
 from tunesmith.workers.pool import Pool
 
 
@@ -25,22 +25,23 @@ def run_profile(workload: Workload, settings: Settings, folder: Path) -> Profile
         started, ending = time.monotonic(), "failed"
         journal = Journal(Database(settings.database, writable=True), workload.name)
         try:
-            with cluster(settings.ray, folder):
-                measured = asyncio.run(_profile(workload, journal))
+            with heartbeat(journal, progress := Progress()):
+                work = partial(_profile, workload, journal, progress)
+                measured = run_on_cluster(settings.ray, folder, work)
             ending = "profiled"
-        except (asyncio.CancelledError, KeyboardInterrupt):
+        except KeyboardInterrupt:
             ending = "interrupted"
-            raise KeyboardInterrupt from None
+            raise
         finally:
             journal.end(ending, time.monotonic() - started)
     graphs = [measured.get(each.identity) or GraphProfile.untimed(each) for each in workload.graphs]
     return Profile(workload.name, graphs)
 
 
-async def _profile(workload: Workload, journal: Journal) -> dict[Identity, GraphProfile]:
-    main, progress = asyncio.current_task(), Progress()
-    assert main
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
+async def _profile(
+    workload: Workload, journal: Journal, progress: Progress
+) -> dict[Identity, GraphProfile]:
+    progress.stage = "profiling"
     measured = {}
     for device in DEVICES:
         if here := [g for g in workload.graphs if g.graph and g.target.device == device]:

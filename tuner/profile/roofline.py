@@ -1,15 +1,15 @@
-"""The least time that a region could take."""
+"""What a region asks of a device, which sets the least time that it could take."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 import torch
 
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.samples import REGULAR_FLOATS
-from tunesmith.profile.ceilings import BANDWIDTH, TF32
+from tunesmith.profile.ceilings import TF32
 from tunesmith.profile.flops import flops_of
 from tunesmith.profile.traffic import bytes_moved
+from tunesmith.storage.ceilings import BANDWIDTH
 from tunesmith.target import Target
 
 
@@ -25,10 +25,3 @@ def demands_of(graph: Graph, target: Target) -> dict[str, int]:
             elif dtype in REGULAR_FLOATS:  # the others have no plain product to measure
                 demands[str(dtype).removeprefix("torch.")] += flops
     return dict(demands)
-
-
-def floor_of(demands: Mapping[str, int], ceilings: Mapping[str, float]) -> tuple[float, str]:
-    """The seconds, and whether "memory" or "compute" sets them."""
-    seconds = {name: amount / ceilings[name] for name, amount in demands.items()}
-    moving, computing = seconds.pop(BANDWIDTH), sum(seconds.values())
-    return (computing, "compute") if computing > moving else (moving, "memory")

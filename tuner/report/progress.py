@@ -4,8 +4,9 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
@@ -22,11 +23,12 @@ class Progress:
     def __init__(self) -> None:
         self._stage, self._since = "starting workers", time.monotonic()
         self._stages: dict[str, float] = defaultdict(float)
-        self._pools: list[PoolUse] = []
+        self._pools: list[Callable[[], PoolUse]] = []
         self.trials = 0
         self._tasks = self._tasks_done = 0
         self._best_gain = 1.0
         self._search_started: float | None = None
+        self._said: set[str] = set()
         self._console = Console(stderr=True, highlight=False, soft_wrap=True)
 
     @property
@@ -39,12 +41,24 @@ class Progress:
         self._stages[self._stage] += now - self._since
         self._stage, self._since = stage, now
 
-    def add_pool(self, use: PoolUse) -> None:
+    @contextmanager
+    def watching(self, use: Callable[[], PoolUse]) -> Iterator[None]:
         self._pools.append(use)
+        try:
+            yield
+        finally:
+            last = use()
+            self._pools[self._pools.index(use)] = lambda: last
 
     def spent(self) -> Spent:
-        self.stage = self._stage
-        return Spent(dict(self._stages), list(self._pools))
+        """So far. Any thread may ask."""
+        stages = self._stages.copy()
+        stages[self._stage] += time.monotonic() - self._since
+        return Spent(dict(stages), [use() for use in self._pools])
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"tasks": self._tasks, "tasks_done": self._tasks_done, "trials": self.trials}
+        return {"stage": self.stage, **counts, "best_gain": self._best_gain}
 
     def begin_search(self, tasks: int) -> None:
         self.stage = "searching"
@@ -57,6 +71,11 @@ class Progress:
 
     def say(self, message: str) -> None:
         self._console.print(Text(f"tunesmith: {message}"))
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.say(message)
 
     def line(self, budget_left: float) -> str:
         if self._search_started is None:

@@ -86,3 +86,7 @@ class Span:
 def range_keys(graph_key: str) -> list[str]:
     """What a dynamic graph's plans are stored under, the earliest first."""
     return [f"{graph_key}@{place}" for place in range(MOST_RANGES)]
+
+
+def graph_key_of(plan_key: str) -> str:
+    return plan_key.partition("@")[0]

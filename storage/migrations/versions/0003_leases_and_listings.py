@@ -10,6 +10,7 @@ down_revision = "0002"
 def upgrade() -> None:
     op.add_column("runs", sa.Column("heartbeat", sa.DateTime(timezone=True)))
     op.add_column("runs", sa.Column("progress", sa.JSON))
+    op.add_column("runs", sa.Column("process", sa.JSON))
     op.add_column("runs", sa.Column("graphs", sa.JSON))
     op.add_column("tasks", sa.Column("demands", sa.JSON))
     op.create_table(
