@@ -86,7 +86,7 @@ def tasks_of(landscape, kernel, alone):
 
 
 async def run(landscape, database, trials, alone):
-    pool = SimpleNamespace(builders=16, seats=4, devices=1)
+    pool = SimpleNamespace(builders=16, builders_per_device=16, seats=4, devices=1)
     progress = Progress()
     services = Services.of(pool, Journal(database, "simulation"), Clock(math.inf), progress)
     since, reported = time.monotonic(), 0

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 import torch
 
+from tunesmith.target import Target
 from tunesmith.workers.cluster import cluster
 from tunesmith.workers.contest import contest
 from tunesmith.workers.pool import Pool
@@ -93,7 +94,7 @@ async def rate(seated, problem, difference, tries):
 async def rates(args):
     problem = Vector(args.device, args.elements or ELEMENTS[args.device])
     rows = []
-    with Pool(args.device) as pool:
+    with Pool(Target.current(args.device)) as pool:
         async with contest(pool, problem) as seated:
             await seated.open()
             for difference in sorted(args.differences):

@@ -1,6 +1,7 @@
 import asyncio
 import os
 from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 
@@ -59,9 +60,17 @@ def run():
 @pytest.fixture(scope="session")
 def pool(ray_address, run):
     from tunesmith.coordinator.job import PRELOAD
+    from tunesmith.target import Target
+    from tunesmith.workers import roster
     from tunesmith.workers.pool import Pool
+    from tunesmith.workers.shares import Share
 
-    with Pool("cpu", PRELOAD) as started:
+    # It reserves nothing, or every other job on the tests' Ray would wait for the session's end.
+    nothing = {"num_cpus": 0}
+    with (
+        mock.patch.object(roster, "shares_of", lambda n, _: [Share(nothing, [nothing] * n.cores)]),
+        Pool(Target.current("cpu"), PRELOAD) as started,
+    ):
         yield started
 
 

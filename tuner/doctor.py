@@ -14,6 +14,8 @@ from tunesmith.storage.errors import NoDatabaseError
 from tunesmith.workers.errors import describe
 from tunesmith.workspace import workspace
 
+_WORKERS_SECONDS = 120
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -85,13 +87,22 @@ def _compiler() -> str:
 
 
 def _workers(ray: str | None) -> str:
+    from tunesmith.target import Target
     from tunesmith.workers.cluster import cluster
     from tunesmith.workers.pool import Pool
 
     async def try_pool() -> str:
-        with Pool(_device()) as pool:
-            node = await pool.inspect(platform.node)
-            return f"{ray or 'embedded Ray'}: builders {pool.builders}, a trial ran on {node}"
+        with Pool(Target.current(_device()), say=lambda _: None) as pool:
+            trial = asyncio.ensure_future(pool.inspect(platform.node))
+            await asyncio.wait([trial], timeout=_WORKERS_SECONDS)
+            if not trial.done():
+                trial.cancel()
+                raise TunesmithError(f"No trial ran within {_WORKERS_SECONDS} s. {pool.account()}")
+            for _ in range(_WORKERS_SECONDS):
+                if trial.exception() or not pool.is_starting:
+                    break
+                await asyncio.sleep(1)
+            return f"{ray or 'embedded Ray'}: a trial ran on {trial.result()}. {pool.account()}"
 
     with workspace() as folder, cluster(ray, folder):
         return asyncio.run(try_pool())

@@ -4,6 +4,7 @@ import functools
 import os
 import platform
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -64,6 +65,15 @@ class Target:
     def key(self) -> str:
         return digest(self.to_json())
 
+    @property
+    def kind(self) -> tuple[str, str]:
+        """Targets of one kind can share devices."""
+        return self.device, self.model
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"TRITON_INTERPRET": "1"} if self.model.endswith(INTERPRETED) else {}
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -87,6 +97,12 @@ class Target:
         torch.use_deterministic_algorithms(self.deterministic, warn_only=True)
         if mismatch := Target.current(self.device).differences(self.to_json()):
             raise RuntimeError(f"this worker is not the target: it needs {'; '.join(mismatch)}")
+
+
+def one_of_each_kind(targets: Iterable[Target]) -> list[Target]:
+    """That with the most threads. GPUs first: a program that uses one does little on its CPU."""
+    ordered = sorted(targets, key=lambda target: (target.device != "cuda", target.threads or 0))
+    return list({target.kind: target for target in ordered}.values())
 
 
 def _triton_version() -> str:

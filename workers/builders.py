@@ -1,18 +1,19 @@
 """The actors that compile, one build at a time each."""
 
-import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from tunesmith.workers.errors import OutOfTime, TrialError
+from tunesmith.workers.errors import Lost, OutOfTime, TrialError
 from tunesmith.workers.patience import Patience
 from tunesmith.workers.protocol import Build, Candidate
 from tunesmith.workers.recent import Recent
+from tunesmith.workers.setbacks import Setbacks
 from tunesmith.workers.worker import Worker
+from tunesmith.workers.workshops import Workshops
 
 _KINDS_REMEMBERED = 1024
 
@@ -29,45 +30,26 @@ class Terms(NamedTuple):
 
 
 class Builders:
-    def __init__(self, workers: Sequence[Worker]) -> None:
-        self.count = self._alive = len(workers)
-        self._idle: asyncio.LifoQueue[Worker] = asyncio.LifoQueue()
-        for worker in workers:
-            self._idle.put_nowait(worker)
+    def __init__(self, workshops: Workshops) -> None:
+        self._workshops = workshops
         self._patience: Recent[Patience] = Recent(_KINDS_REMEMBERED)
         # For each type of candidate, the latest process of each builder that has compiled one.
-        self._warm: defaultdict[type, dict[Worker, int]] = defaultdict(dict)
-        self._building = 0
-        self._cores = asyncio.Condition()
-
-    def keep_only(self, count: int) -> None:
-        self.count = max(1, min(count, self.count))
-        while self._alive > self.count and not self._idle.empty():
-            self._release(self._idle.get_nowait())
+        self._warm: defaultdict[type, WeakKeyDictionary[Worker, int]] = defaultdict(
+            WeakKeyDictionary
+        )
 
     async def build(self, candidate: Candidate, limit: float, terms: Callable[[], Terms]) -> Built:
         """`terms` is asked once a builder is free."""
-        async with self._cores:  # held by `quiet` for as long as it times
-            self._building += 1
-        try:
-            builder = await self._idle.get()
+        setbacks, needs_device = Setbacks(), getattr(candidate, "builds_beside_device", False)
+        while True:
             try:
-                builder.retire_if_old()
-                return await self._build_on(builder, candidate, limit, terms())
-            finally:
-                self._release(builder)
-        finally:
-            self._building -= 1
-            if not self._building:
-                async with self._cores:
-                    self._cores.notify_all()
-
-    @asynccontextmanager
-    async def quiet(self) -> AsyncIterator[None]:
-        """While this is held, no build takes cores from what is being timed."""
-        async with self._cores:
-            await self._cores.wait_for(lambda: self._building == 0)
-            yield
+                async with self._workshops.builder(needs_device=needs_device) as builder:
+                    if setbacks.deaths:  # or the death of one node could count several times
+                        await builder.require_alive()
+                    builder.retire_if_old()
+                    return await self._build_on(builder, candidate, limit, terms())
+            except Lost as lost:
+                setbacks.note(lost)
 
     async def _build_on(
         self, builder: Worker, candidate: Candidate, limit: float, terms: Terms
@@ -83,6 +65,8 @@ class Builders:
         try:
             built: Built = await builder.call("building", min(limit, cut, left), _build, candidate)
         except TrialError as error:
+            if error.was_killed:
+                raise Lost(error.reason, is_suspicious=True) from None
             if was_used and error.may_be_inherited:
                 return await self._build_on(builder, candidate, limit, terms)
             if error.status != "timeout" or limit <= min(cut, left):
@@ -103,13 +87,6 @@ class Builders:
         patience = self._patience.get(kind) or Patience()
         self._patience.put(kind, patience)
         return patience
-
-    def _release(self, builder: Worker) -> None:
-        if self._alive > self.count:
-            self._alive -= 1
-            builder.stop()
-        else:
-            self._idle.put_nowait(builder)
 
 
 def _build(candidate: Candidate) -> Built:

@@ -18,7 +18,7 @@ from unittest import mock
 
 import psutil
 
-from tunesmith.workers.address import is_loopback, require_reachable
+from tunesmith.workers.address import is_loopback, require_reachable, resolved
 from tunesmith.workers.errors import ClusterError, describe
 from tunesmith.workers.lifetime import kill_all
 
@@ -33,7 +33,7 @@ _embedded_before = False
 def cluster(address: str | None, folder: Path) -> Iterator[None]:
     """Join the cluster at `address`, or run a private one whose files go in `folder`."""
     if address:
-        require_reachable(address)
+        require_reachable(address := resolved(address))
     _configure(address)
     import ray
 
@@ -60,6 +60,8 @@ def _configure(address: str | None) -> None:
         if "ray" in sys.modules:
             raise ClusterError("Ray was imported too early to be kept to this machine.")
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+        # Under `ray job submit` this names files that only the outer cluster has.
+        os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)
         _embedded_before = True
 
 

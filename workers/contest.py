@@ -12,12 +12,12 @@ from tunesmith.workers import station
 from tunesmith.workers.bench import Bench
 from tunesmith.workers.builders import Built
 from tunesmith.workers.builds import Request
-from tunesmith.workers.device import Device
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.jobs import UNSCALED_LIMIT, Job, Tenant
 from tunesmith.workers.pool import Pool
 from tunesmith.workers.protocol import Baseline, Candidate, Outcome, Problem
 from tunesmith.workers.recent import Recent
+from tunesmith.workers.seats import Seat
 
 _SCREEN_RUNS, _FINAL_RUNS = 10, 100  # about how often each program is called
 _BINARIES_REMEMBERED = 4096
@@ -40,8 +40,8 @@ async def contest(
     pool: Pool, problem: Problem, limits: Limits | None = None, *, beside: "Contest | None" = None
 ) -> AsyncIterator["Contest"]:
     """Waits for a seat on a device, unless it shares one. Call `open` before any trial."""
-    async with nullcontext(beside._device) if beside else pool.seat() as device:
-        seated = Contest(pool, device, problem, limits or Limits())
+    async with nullcontext(beside._seat) if beside else pool.seat() as seat:
+        seated = Contest(pool, seat, problem, limits or Limits())
         try:
             yield seated
         finally:
@@ -54,9 +54,9 @@ class Contest:
     baseline: Baseline
     _stock: Built
 
-    def __init__(self, pool: Pool, device: Device, problem: Problem, limits: Limits) -> None:
+    def __init__(self, pool: Pool, seat: Seat, problem: Problem, limits: Limits) -> None:
         self._builds = pool.builds
-        self._device = device
+        self._seat = seat
         self._problem = problem
         self._stock_key = problem.baseline.key
         self._limits = limits
@@ -90,7 +90,7 @@ class Contest:
 
     async def close(self) -> None:
         """It waits for nothing, so it is safe in a task that has been cancelled."""
-        self._device.evict(self._tenant)
+        self._seat.evict(self._tenant)
 
     async def screen(
         self, candidate: Candidate, *, special: bool = False, patient: bool = False
@@ -207,13 +207,13 @@ class Contest:
         """By the time that a job is out of memory, it has had the device to itself."""
         tenant, was_cramped = self._tenant, self._tenant.is_cramped
         try:
-            return await self._device.submit(job)
+            return await self._seat.submit(job)
         except TrialError as error:
             if not error.is_out_of_memory or was_cramped or tenant.is_large is False:
                 raise
         tenant.is_cramped = True
         try:
-            return await self._device.submit(replace(job, limit=UNSCALED_LIMIT))
+            return await self._seat.submit(replace(job, limit=UNSCALED_LIMIT))
         except TrialError as error:
             tenant.is_cramped = False
             if error.is_out_of_memory:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from tunesmith.workers.errors import TrialError
+from tunesmith.workers.errors import Lost, TrialError
 from tunesmith.workers.holdings import Holdings, Step
 from tunesmith.workers.jobs import Job, Tenant
 from tunesmith.workers.worker import Call, Worker
@@ -28,8 +28,12 @@ class Device:
         self._waiting: deque[Job] = deque()
         self._serving: asyncio.Task[None] | None = None
 
+    @property
+    def is_lost(self) -> bool:
+        return self._worker.is_lost
+
     def submit(self, job: Job) -> "asyncio.Future[Any]":
-        """Its answer, or a TrialError. Cancelling that withdraws a job that has not started."""
+        """Its answer, a TrialError or Lost. Cancelling that withdraws a job not yet started."""
         job.result = asyncio.get_running_loop().create_future()
         self._waiting.append(job)
         if self._serving is None or self._serving.done():
@@ -40,17 +44,13 @@ class Device:
         """Its memory is freed before the next job."""
         self._holdings.evict(tenant)
 
-    def abandon(self) -> None:
-        if self._serving:
-            self._serving.cancel()
-
     async def _serve(self) -> None:
         batch: list[Job] = []
         try:
             while batch := self._take([]):
                 try:
                     await self._run(batch)
-                except Exception as error:  # the cluster's, or something cannot be pickled
+                except Exception as error:  # it is lost, or something cannot be pickled
                     self._worker.retire()
                     for job in batch:
                         job.settle(error)
@@ -77,6 +77,8 @@ class Device:
     async def _run(self, batch: list[Job]) -> None:
         """Jobs that are left unsettled are tried again."""
         worker = self._worker
+        if any(job.setbacks.deaths for job in batch):
+            await worker.require_alive()  # or the death of one node could count several times
         worker.retire_if_old()
         if self._holdings.generation != worker.generation:
             self._holdings = Holdings(worker.generation)
@@ -98,6 +100,9 @@ class Device:
             answer = reply.answer
             if not isinstance(answer, TrialError):
                 step.finish(answer, reply.seconds)
+            elif answer.was_killed:
+                for job in step.jobs:
+                    job.settle(Lost(answer.reason, is_suspicious=True))
             elif reply.is_fatal and answer.may_be_inherited and not (is_fresh and len(batch) == 1):
                 # It is blamed only if it does the same alone, in the new process.
                 batch.remove(suspect := step.jobs[0])

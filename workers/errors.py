@@ -7,10 +7,33 @@ Status = Literal["ok", "wrong", "failed", "crashed", "timeout", "inconclusive"]
 _REASON_LIMIT = 600  # characters; a compiler's error can run to megabytes
 # As torch, the CUDA driver and NVIDIA's libraries say it.
 _OUT_OF_MEMORY = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED")
+_NO_ROOM = ("No space left on device", "Disk quota exceeded")
 
 
 class ClusterError(Exception):
     """Ray cannot be started, reached or used. The message says why."""
+
+
+class NoDevice(ClusterError):
+    """No node can give this job a device of the model that it needs."""
+
+
+class Unfit(Exception):
+    """A node, or one of its GPUs, cannot serve this job. The message says why."""
+
+
+class Lost(Exception):
+    """A worker went away, so its work is done again. That work may have been the cause only if
+    this `is_suspicious`.
+    """
+
+    def __init__(self, reason: str, *, is_suspicious: bool = False) -> None:
+        super().__init__(reason)
+        self.is_suspicious = is_suspicious
+
+
+class DiskFull(Lost):
+    """All workers of its node would fail alike."""
 
 
 class OutOfTime(Exception):
@@ -27,7 +50,19 @@ class TrialError(Exception):
 
     @classmethod
     def of(cls, error: Exception) -> "TrialError":
+        # A compiler says this last, where its message is cut.
+        if no_room := next((sign for sign in _NO_ROOM if sign in str(error)), None):
+            return cls("failed", no_room)
         return cls(error.status if isinstance(error, TrialError) else "failed", describe(error))
+
+    @property
+    def is_disk_full(self) -> bool:
+        return self.reason in _NO_ROOM
+
+    @property
+    def was_killed(self) -> bool:
+        """From outside: by a person, or by the kernel when any process took too much memory."""
+        return self.status == "crashed" and self.reason.endswith("(SIGKILL)")
 
     @property
     def is_out_of_memory(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunesmith.workers.protocol import Candidate, Problem
+from tunesmith.workers.setbacks import Setbacks
 from tunesmith.workers.worker import Activity
 
 UNSCALED_LIMIT = 1800.0  # seconds, for work that has no baseline to be measured against
@@ -36,6 +37,7 @@ class Job:
     load_limit: float = UNSCALED_LIMIT
     expected_seconds: float = math.inf  # only brief jobs are batched
     needs_quiet: bool = True
+    setbacks: Setbacks = field(default_factory=Setbacks)
     result: "asyncio.Future[Any]" = field(init=False)
 
     def settle(self, answer: object) -> None:

@@ -1,76 +1,70 @@
-"""The actors of one device type: builders on CPU cores, and one worker alone on each device."""
+"""The workers for one model of device: builders on CPU cores, and one alone on each device."""
 
-import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
 from tunesmith.workers.builders import Builders, Built
 from tunesmith.workers.builds import Builds, Request
-from tunesmith.workers.device import Device
 from tunesmith.workers.errors import ClusterError
 from tunesmith.workers.jobs import UNSCALED_LIMIT, Job
-from tunesmith.workers.memory import free_bytes
-from tunesmith.workers.protocol import Candidate
-from tunesmith.workers.worker import ACTIVITIES, Worker
+from tunesmith.workers.protocol import Candidate, Target
+from tunesmith.workers.roster import Roster
+from tunesmith.workers.seats import PROBLEMS_PER_DEVICE, Seat, Seats
+from tunesmith.workers.team import STARTING, Commons
+from tunesmith.workers.worker import ACTIVITIES
 
 __all__ = ["UNSCALED_LIMIT", "Pool"]
 
-PROBLEMS_PER_DEVICE = 4  # enough to keep builders busy; each holds its inputs and reference
-_MOST_BUILDERS = 32  # each holds torch, about 500 MB
-_CONTEXT_BYTES = 600e6
-_CONTEXTS_SHARE = 0.25  # of the GPU's free memory
+
+def _say(message: str) -> None:
+    print(f"tunesmith: {message}", file=sys.stderr)
 
 
 class Pool:
-    """Made inside `cluster()`. Trial processes start with the modules that `preload` names.
+    """Made inside `cluster()`, on all nodes that have the target's model of device.
 
-    Each of those may define `warm_up(device)`. All workers import and warm up at once, from now.
+    Trial processes start with the modules that `preload` names. Each of those may define
+    `warm_up(device)`. Workers start at its first use, and then come and go with their nodes.
+    Whatever waits for one raises NoDevice if none is to be had.
     """
 
-    def __init__(self, device: str, preload: Sequence[str] = ()) -> None:
-        import ray
-
-        resources = ray.cluster_resources()
-        on_gpu = device == "cuda"
-        devices = int(resources.get("GPU", 0)) if on_gpu else 1
-        if not devices:
-            raise ClusterError("The workload runs on a GPU, and the Ray cluster has none.")
-        # On a GPU, a core stays free for each launching process. On a CPU, builds pause instead.
-        cores = int(ray.available_resources().get("CPU", 0)) - (devices if on_gpu else 0)
-
-        def start(**needs: float) -> Worker:
-            return Worker(needs, device, ["torch", *preload], sys.path)
-
-        workers = [start(num_cpus=0, num_gpus=int(on_gpu)) for _ in range(devices)]
-        builders = [
-            start(num_cpus=int(cores > 0)) for _ in range(max(1, min(cores, _MOST_BUILDERS)))
-        ]
-        self._everyone = [*builders, *workers]
-        self._builders = Builders(builders)
-        self.builds = Builds(self._builders)
-        self._devices = [Device(each, None if on_gpu else self._builders.quiet) for each in workers]
-        self.devices = devices
-        self.seats = devices * PROBLEMS_PER_DEVICE
-        self._seats: asyncio.Queue[Device] = asyncio.Queue()
-        for each in self._devices * PROBLEMS_PER_DEVICE:
-            self._seats.put_nowait(each)
+    def __init__(
+        self, target: Target, preload: Sequence[str] = (), say: Callable[[str], None] = _say
+    ) -> None:
+        self._commons = Commons(target, preload, say)
+        self._roster = Roster(self._commons)
+        self.builds = Builds(Builders(self._commons.workshops))
 
     def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.builds.abandon()
-        for device in self._devices:
-            device.abandon()
-        for worker in self._everyone:
-            worker.stop()
+        self._roster.stop(ClusterError("The workers have been stopped."))
+
+    async def ready(self) -> None:
+        """Waits for the first device."""
+        await self._started().emptiest()
 
     @property
     def builders(self) -> int:
-        return self._builders.count
+        """At this moment, but never none, since work then waits for the next."""
+        return max(1, self._commons.workshops.builders)
+
+    @property
+    def devices(self) -> int:
+        return max(1, len(self._commons.seats.taken))
+
+    @property
+    def builders_per_device(self) -> int:
+        return max(1, self.builders // self.devices)
+
+    @property
+    def seats(self) -> int:
+        return self.devices * PROBLEMS_PER_DEVICE
 
     @property
     def build_deadline(self) -> float:
@@ -81,37 +75,40 @@ class Pool:
     def build_deadline(self, deadline: float) -> None:
         self.builds.deadline = deadline
 
+    @property
+    def is_starting(self) -> bool:
+        """Whether some node has yet to show that it is fit or not."""
+        return any(STARTING in state for state in self._roster.states().values())
+
+    def account(self) -> str:
+        """What each node does for this pool, or why it does nothing."""
+        return self._roster.account
+
     def spent(self) -> dict[str, float]:
         """Seconds by activity, summed over workers. All but "building" are the devices'."""
-        return {name: sum(each.spent[name] for each in self._everyone) for name in ACTIVITIES}
+        return {name: self._commons.spent[name] for name in ACTIVITIES}
 
     async def spare_gpu_memory(self) -> None:
         """A builder that compiles a graph opens a CUDA context, so a small GPU affords few.
 
-        This returns at once, and builders are stopped when the GPU has answered.
+        This returns at once, and each GPU's builders are stopped when it has answered.
         """
-
-        def stop_some(free: "asyncio.Future[int]") -> None:
-            if not free.cancelled() and not free.exception():  # later work meets the error too
-                self._builders.keep_only(int(_CONTEXTS_SHARE * free.result() / _CONTEXT_BYTES))
-
-        asking = Job(partial(free_bytes, "cuda"), UNSCALED_LIMIT, "setting up")
-        self._devices[0].submit(asking).add_done_callback(stop_some)
+        self._commons.spares_gpu_memory.set()
 
     async def build(self, candidate: Candidate, limit: float = UNSCALED_LIMIT) -> Built:
         """Once for each `build_key`, whatever the deadline. Raises TrialError."""
+        self._started()
         return await self.builds.get(candidate, Request(limit))
 
-    @asynccontextmanager
-    async def seat(self) -> AsyncIterator[Device]:
-        """A place for one problem on a device, so that all of its times come from that device."""
-        device = await self._seats.get()
-        try:
-            yield device
-        finally:
-            self._seats.put_nowait(device)
+    def seat(self) -> AbstractAsyncContextManager[Seat]:
+        """A place for one problem on a device."""
+        return self._started().seat()
 
     async def inspect(self, function: Callable[..., Any], *args: object) -> Any:
         """`function(*args)`, alone on a device."""
-        async with self.seat() as device:
-            return await device.submit(Job(partial(function, *args), UNSCALED_LIMIT, "surveying"))
+        async with self.seat() as seat:
+            return await seat.submit(Job(partial(function, *args), UNSCALED_LIMIT, "surveying"))
+
+    def _started(self) -> Seats:
+        self._roster.start()
+        return self._commons.seats

@@ -37,11 +37,33 @@ class Build:
     listing: str = ""  # its generated code, for people to read
 
 
+class Target(Protocol):
+    """The kind of device that a pool is for. Trial processes start with its module imported."""
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def model(self) -> str: ...
+
+    @property
+    def threads(self) -> int | None:
+        """That a program runs on, if the device is a CPU."""
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Variables that a process must start with."""
+
+    def activate(self) -> None:
+        """Raises, saying what differs, in a process that has another kind of device."""
+
+
 class Candidate(Protocol):
     """One way to compute a problem. It is pickled, so it holds plain data.
 
     It may have a `build_kind`: a string shared by those whose compiles take about as long.
-    Otherwise it is compared with the other candidates of its problem.
+    Otherwise it is compared with the other candidates of its problem. With a true
+    `builds_beside_device`, it is built only where a device of the target's model can be seen.
     """
 
     @property

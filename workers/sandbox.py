@@ -7,16 +7,24 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import psutil
 
-from tunesmith.workers.errors import ClusterError, Status
+from tunesmith.workers.errors import Lost, Status, Unfit
 
 _MESSAGE_BYTES = 32
+_FORK_SECONDS = 120  # to start or end a trial process; freeing a GPU's memory can be slow
 _FOR_GPUS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # every core has a builder already
+
+
+class Recipe(NamedTuple):
+    device: str
+    preload: Sequence[str]
+    path: Sequence[str]  # the coordinator's; it counts only where a node has those folders
+    environment: Mapping[str, str]
 
 
 class Report(NamedTuple):
@@ -32,7 +40,8 @@ class Sandbox:
     Even an exception costs the process, since a CUDA fault spoils all later work in it.
     """
 
-    def __init__(self, device: str, preload: Sequence[str], path: Sequence[str]) -> None:
+    def __init__(self, recipe: Recipe) -> None:
+        device, preload, path, environment = recipe
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             arguments = [str(theirs.fileno()), device, *preload]
@@ -40,11 +49,24 @@ class Sandbox:
                 [sys.executable, "-Pm", "tunesmith.workers.zygote", *arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={**os.environ, **(_FOR_GPUS if device == "cuda" else {})},
+                env={**os.environ, **(_FOR_GPUS if device == "cuda" else {}), **environment},
             )
         self._path = list(path)
         self._process: tuple[int, Connection] | None = None
-        self._forks_warm: bool | None = None
+        self._forks_warm = False
+
+    def gpus(self) -> str:
+        return os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
+    def warm_up(self) -> None:
+        """Waits for the imports. It comes before any call."""
+        try:
+            self._forks_warm = bool(self._hear())
+        except Lost as lost:
+            if self._zygote.returncode == -signal.SIGKILL:
+                raise
+            raise Unfit(f"{lost} as it started; run `tunesmith doctor` there") from None
+        self._control.settimeout(_FORK_SECONDS)
 
     def call_each(self, calls: Sequence[tuple[bytes, float]]) -> Report:
         """Make each pickled call under its own limit in seconds, until one does not end well."""
@@ -59,7 +81,7 @@ class Sandbox:
         resident = 0
         with contextlib.suppress(psutil.Error):
             resident = psutil.Process(self._process[0]).memory_info().rss if self._process else 0
-        return Report(replies, resident, bool(self._forks_warm))
+        return Report(replies, resident, self._forks_warm)
 
     def _call(
         self, connection: Connection, pickled: bytes, limit: float
@@ -83,14 +105,13 @@ class Sandbox:
             self._reap()
 
     def _connection(self) -> Connection:
-        if self._forks_warm is None:
-            self._forks_warm = bool(self._hear())
         if self._process is None:
             ours, theirs = socket.socketpair()
             with theirs, contextlib.suppress(BrokenPipeError):  # the reply then tells
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
             self._process = (self._hear(), Connection(ours.detach()))
-            self._process[1].send(self._path)
+            with contextlib.suppress(OSError):  # the first call then tells
+                self._process[1].send(self._path)
         return self._process[1]
 
     def _reap(self) -> int:
@@ -103,10 +124,7 @@ class Sandbox:
         with contextlib.suppress(ConnectionResetError):
             if message := self._control.recv(_MESSAGE_BYTES):
                 return int(message)
-        raise ClusterError(
-            f"A worker on {socket.gethostname()} ended ({_cause(self._zygote.wait())}). "
-            "Run `tunesmith doctor` there."
-        )
+        raise Lost(f"its worker ended ({_cause(self._zygote.wait())})")
 
 
 def _cause(exit_code: int) -> str:

@@ -1,15 +1,18 @@
 """The coordinator's handle on one Ray actor."""
 
+import asyncio
 import pickle
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, Literal, NamedTuple, get_args
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
 import cloudpickle
 
-from tunesmith.workers.errors import ClusterError, TrialError, describe
-from tunesmith.workers.sandbox import Report, Sandbox
+from tunesmith.workers.errors import DiskFull, Lost, Status, TrialError, Unfit, describe
+from tunesmith.workers.sandbox import Recipe, Report, Sandbox
 
 Activity = Literal["building", "setting up", "loading", "checking", "timing", "surveying"]
 ACTIVITIES: tuple[Activity, ...] = get_args(Activity)
@@ -18,6 +21,9 @@ ACTIVITIES: tuple[Activity, ...] = get_args(Activity)
 _CALLS_PER_BUILDER, _CALLS_PER_DEVICE = 400, 800
 # A GPU's takes seconds to replace, so after those calls it stays until it has grown by this much.
 _GROWTH_BYTES = 2 << 30
+# An actor is given up after this many beats with no answer. Beats are counted, not seconds, so
+# that a coordinator that was held up itself gives up on nobody.
+_BEAT_SECONDS, _MOST_BEATS = 10.0, 4
 
 
 class Call(NamedTuple):
@@ -40,28 +46,52 @@ class Reply(NamedTuple):
 
 
 class Worker:
-    """Calls functions in an actor's trial process, and knows when that process was replaced."""
+    """Calls functions in an actor's trial process, and knows when that process was replaced.
+
+    Once the actor has gone, each method raises Lost.
+    """
 
     def __init__(
         self,
-        resources: Mapping[str, float],
-        device: str,
-        preload: Sequence[str],
-        path: Sequence[str],
+        options: Mapping[str, Any],
+        recipe: Recipe,
+        spent: defaultdict[Activity, float],
+        *,
+        is_builder: bool,
     ) -> None:
-        import ray
-
-        actor_class: Any = ray.remote(Sandbox)
-        self._start = partial(actor_class.options(**resources).remote, device, preload, path)
-        self._actor = self._start()
-        self._is_stopped = False
-        self._has_gpu = bool(resources.get("num_gpus"))
-        self._most_calls = _CALLS_PER_DEVICE if "num_gpus" in resources else _CALLS_PER_BUILDER
+        self._actor = _actor_class().options(**options).remote(recipe)
+        self._ended: asyncio.Future[Lost] = asyncio.get_running_loop().create_future()
+        self._watching: asyncio.Task[None] | None = None
+        self._spent = spent
+        self._has_gpu = bool(options.get("num_gpus"))
+        self._most_calls = _CALLS_PER_BUILDER if is_builder else _CALLS_PER_DEVICE
         self._bytes = self._bytes_when_young = 0
         self.generation = 0  # of the trial process; what it held is gone when this changes
         self.calls = 0  # made to the present trial process
         self.forks_warm = False  # a new trial process has its compilers imported
-        self.spent: defaultdict[Activity, float] = defaultdict(float)
+
+    @property
+    def is_lost(self) -> bool:
+        return self._ended.done()
+
+    async def placed(self) -> str:
+        """Waits for Ray to have room for it. Returns its CUDA_VISIBLE_DEVICES."""
+        gpus: str = await self._ask(self._actor.gpus)
+        self._watching = asyncio.create_task(self._watch())
+        return gpus
+
+    async def warmed_up(self) -> None:
+        """Raises Unfit if its node cannot import what it needs."""
+        await self._ask(self._actor.warm_up)
+
+    async def require_alive(self) -> None:
+        try:
+            await self._ask(self._actor.gpus)
+        except Lost as lost:
+            raise Lost(str(lost)) from None
+
+    async def until_lost(self) -> NoReturn:
+        raise await asyncio.shield(self._ended)
 
     async def call(
         self, activity: Activity, limit: float, function: Callable[..., Any], *args: object
@@ -74,23 +104,16 @@ class Worker:
 
     async def call_each(self, calls: Sequence[Call]) -> list[Reply]:
         """In order, and as one call to the actor. The replies end at the first that is fatal."""
-        report = await self._send([(cloudpickle.dumps(c.function), c.limit) for c in calls])
+        pickled = [(cloudpickle.dumps(call.function), call.limit) for call in calls]
+        report: Report = await self._ask(self._actor.call_each, pickled)
         self.calls += len(calls)
         self.forks_warm, self._bytes = report.forks_warm, report.resident_bytes
         if self.calls < self._most_calls:
             self._bytes_when_young = self._bytes
-        replies: list[Reply] = []
-        for call, (status, data, seconds) in zip(calls, report.replies, strict=False):
-            self.spent[call.activity] += seconds
-            if isinstance(data, str):
-                self._forget()
-                return [*replies, Reply(TrialError(status, data), seconds, is_fatal=True)]
-            if isinstance(answer := pickle.loads(data), Split):
-                for activity, part in answer.seconds.items():
-                    self.spent[activity] += part
-                    self.spent[call.activity] -= part
-                answer = answer.answer
-            replies.append(Reply(answer, seconds, is_fatal=False))
+        replies = [self._reply(c, *each) for c, each in zip(calls, report.replies, strict=False)]
+        if any(isinstance(answer, TrialError) and answer.is_disk_full for answer, *_ in replies):
+            self._end(DiskFull("its disk is full"))
+            raise self._ended.result()
         return replies
 
     def retire_if_old(self) -> None:
@@ -99,31 +122,80 @@ class Worker:
             self.retire()
 
     def retire(self) -> None:
-        self._actor.replace_process.remote()
+        if not self.is_lost:
+            self._actor.replace_process.remote()
         self._forget()
 
     def stop(self) -> None:
+        self._end(Lost("its worker was stopped"))
+
+    def _reply(self, call: Call, status: Status, data: bytes | str, seconds: float) -> Reply:
+        self._spent[call.activity] += seconds
+        if isinstance(data, str):
+            self._forget()
+            return Reply(TrialError(status, data), seconds, is_fatal=True)
+        if isinstance(answer := pickle.loads(data), Split):
+            for activity, part in answer.seconds.items():
+                self._spent[activity] += part
+                self._spent[call.activity] -= part
+            answer = answer.answer
+        return Reply(answer, seconds, is_fatal=False)
+
+    async def _ask(self, method: Any, *args: object) -> Any:
         import ray
 
-        self._is_stopped = True
-        ray.kill(self._actor)
-
-    async def _send(self, calls: list[tuple[bytes, float]]) -> Report:
-        import ray
-
+        if self.is_lost:
+            raise Lost(str(self._ended.result()))
+        answer = asyncio.wrap_future(method.remote(*args).future())
         try:
-            report: Report = await self._actor.call_each.remote(calls)
-            return report
-        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
-            if self._is_stopped:
-                raise ClusterError("The workers have been stopped.") from None
-            self._actor = self._start()
-            return Report([("crashed", f"its Ray actor died ({type(error).__name__})", 0.0)])
+            await asyncio.wait([answer, self._ended], return_when=asyncio.FIRST_COMPLETED)
+            if answer.done():
+                return answer.result()
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, Unfit):
+                raise Unfit(str(error.cause)) from None
+            cause = str(error.cause) if isinstance(error.cause, Lost) else describe(error.cause)
+            self._end(Lost(cause, is_suspicious=True))
         except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", error)
-            message = str(cause) if isinstance(cause, ClusterError) else describe(cause)
-            raise ClusterError(message) from None
+            self._end(Lost(f"its Ray actor died ({type(error).__name__})", is_suspicious=True))
+        finally:
+            answer.cancel()
+        raise self._ended.result()
+
+    async def _watch(self) -> None:
+        """A question is always open, so a death is known at once, and a hang after some beats."""
+
+        async def beat() -> None:
+            with suppress(Lost):
+                await self._ask(self._actor.beat, _BEAT_SECONDS)
+
+        while not self.is_lost:
+            beating = asyncio.create_task(beat())
+            for _ in range(_MOST_BEATS):
+                if (await asyncio.wait([beating], timeout=_BEAT_SECONDS))[0]:
+                    break
+            else:
+                self._end(Lost("its worker stopped answering", is_suspicious=True))
+
+    def _end(self, why: Lost) -> None:
+        import ray
+
+        if not self.is_lost:
+            self._ended.set_result(why)
+            ray.kill(self._actor)
 
     def _forget(self) -> None:
         self.generation += 1
         self.calls = 0
+
+
+@cache
+def _actor_class() -> Any:
+    import ray
+
+    class TunesmithWorker(Sandbox):
+        @ray.method(concurrency_group="beats")
+        def beat(self, seconds: float) -> None:
+            time.sleep(seconds)
+
+    return ray.remote(concurrency_groups={"beats": 1})(TunesmithWorker)

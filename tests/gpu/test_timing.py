@@ -12,6 +12,7 @@ from tests.support import capture, whole_problem
 from tunesmith.codegen.harvest import Marked, harvest
 from tunesmith.codegen.launch import launch_branch
 from tunesmith.codegen.problem import KernelCandidate
+from tunesmith.target import Target
 from tunesmith.workers import conditions, memory
 from tunesmith.workers.bench import Bench
 from tunesmith.workers.pool import Pool
@@ -122,5 +123,5 @@ def test_loading_a_shipped_kernel_compiles_nothing(monkeypatch, tmp_path):
 
 
 def test_a_worker_forked_from_warm_compilers_can_use_the_gpu(ray_address, run):
-    with Pool("cuda", ["tunesmith.graph.problem"]) as pool:
+    with Pool(Target.current("cuda"), ["tunesmith.graph.problem"]) as pool:
         assert run(pool.inspect(memory.free_bytes, "cuda")) > 0

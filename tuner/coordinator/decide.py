@@ -133,14 +133,14 @@ class _Deciding:
         services = self._services
         # A point that is completed by tasks of its own must not hold a builder while they run.
         is_plain = self._task.complete is None
-        dispatcher = services.dispatcher if is_plain else Dispatcher(services.pool.builders)
+        dispatcher = services.dispatcher if is_plain else Dispatcher(lambda: services.pool.builders)
         await dispatcher.run(Claim(search, self._stake.seconds, self._may_go_on), screen)
 
     def _may_go_on(self, bid: float) -> bool:
         services = self._services
         self._bids += 1
         # One round in any case, now that the baseline is paid for.
-        if self._bids <= services.pool.builders:
+        if self._bids <= services.pool.builders_per_device:
             return services.clock.may_start_trials
         if math.isfinite(bid):
             self._stake.bid = bid

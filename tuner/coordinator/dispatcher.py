@@ -1,6 +1,7 @@
 """Running the trials that the scheduler chooses, for all the searches that are under way."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tunesmith.search.scheduler import Claim, Scheduler, Turn
@@ -16,9 +17,9 @@ class _Running:
 
 
 class Dispatcher:
-    def __init__(self, builders: int) -> None:
-        # A third more, as a trial keeps its place while it is timed.
-        self._scheduler = Scheduler(builders + builders // 3)
+    def __init__(self, builders: Callable[[], int]) -> None:
+        self._builders = builders
+        self._scheduler = Scheduler(builders())
         self._running: dict[Claim, _Running] = {}
         self._is_due = False
 
@@ -45,6 +46,8 @@ class Dispatcher:
 
     def _dispatch(self) -> None:
         self._is_due = False
+        # A third more, as a trial keeps its place while it is timed.
+        self._scheduler.builders = self._builders() * 4 // 3
         try:
             while turn := self._scheduler.next_turn():
                 self._start(turn)

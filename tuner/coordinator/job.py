@@ -24,7 +24,8 @@ from tunesmith.report.result import Ending, Result
 from tunesmith.report.spent import PoolUse
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
-from tunesmith.target import INTERPRETED
+from tunesmith.target import INTERPRETED, Target, one_of_each_kind
+from tunesmith.workers.errors import NoDevice
 from tunesmith.workers.pool import Pool
 
 if TYPE_CHECKING:  # they import Triton, which a torch for the CPU lacks
@@ -59,7 +60,7 @@ def _untuned_kernels(workload: Workload, database: Database) -> "list[KernelSubj
     if not workload.kernels:
         return []
     if any(each.site.target.model.endswith(INTERPRETED) for each in workload.kernels):
-        os.environ["TRITON_INTERPRET"] = "1"  # for workers; the script may have set it itself
+        os.environ["TRITON_INTERPRET"] = "1"  # the script may have set it itself
     from tunesmith.coordinator.kernel_subject import untuned_kernels
 
     return untuned_kernels(workload, database)
@@ -100,35 +101,48 @@ class _Job:
         """False if the budget's cutoff ended it."""
         try:
             async with asyncio.timeout_at(self.clock.cutoff):
-                # The GPU first: a program that uses one spends little on its CPU graphs.
-                for device in ("cuda", "cpu"):
-                    await self._tune_on(device)
+                await self._tune_on_each_kind()
         except TimeoutError:
             return False
         finally:
             self.progress.stage = "stopping workers"
         return True
 
-    async def _tune_on(self, device: str) -> None:
-        graphs = [each for each in self.subjects if each.captured.target.device == device]
-        kernels = [each for each in self.kernels if each.site.target.device == device]
-        if not (graphs or kernels):
-            return
+    async def _tune_on_each_kind(self) -> None:
+        """A model that the cluster lacks is reported once the others have had their turn."""
+        graphs = [each.captured.target for each in self.subjects]
+        missing = []
+        for target in one_of_each_kind([*graphs, *(each.site.target for each in self.kernels)]):
+            try:
+                await self._tune_on(target)
+            except NoDevice as error:
+                missing.append(str(error))
+        if missing:
+            raise NoDevice(" ".join(missing))
+
+    async def _tune_on(self, target: Target) -> None:
+        graphs = [each for each in self.subjects if each.captured.target.kind == target.kind]
+        kernels = [each for each in self.kernels if each.site.target.kind == target.kind]
         preload = (PRELOAD if graphs else []) + (_KERNEL_PRELOAD if kernels else [])
         started, progress = time.monotonic(), self.progress
         progress.stage = "starting workers"
-        with Pool(device, preload) as pool:
+        with Pool(target, preload, progress.say) as pool:
+            await pool.ready()
             services = Services.of(pool, self.journal, self.clock, progress, self.settings.sampler)
 
             def use() -> PoolUse:
                 up = time.monotonic() - started
-                return PoolUse(device, pool.builders, pool.devices, up, pool.spent())
+                return PoolUse(target.device, pool.builders, pool.devices, up, pool.spent())
 
             with progress.watching(use):
-                await self._tune_with(services, device, graphs, kernels)
+                await self._tune_with(services, target, graphs, kernels)
 
     async def _tune_with(
-        self, services: Services, device: str, graphs: list[Subject], kernels: "list[KernelSubject]"
+        self,
+        services: Services,
+        target: Target,
+        graphs: list[Subject],
+        kernels: "list[KernelSubject]",
     ) -> None:
         pool, progress = services.pool, self.progress
         if kernels:
@@ -136,13 +150,12 @@ class _Job:
 
             await tune_kernels(kernels, services, _KERNELS_SHARE if graphs else 1)
         if graphs:
-            if device == "cuda":
+            if target.device == "cuda":
                 await pool.spare_gpu_memory()
-            await pool.inspect(os.getpid)  # or its imports would count as surveying
             await tune_subjects(graphs, services)
         trials = -1
         while self._may_reopen(kernels) and progress.trials > trials:
-            trials, kernels = progress.trials, self._reopened_kernels(device)
+            trials, kernels = progress.trials, self._reopened_kernels(target)
             await tune_kernels(kernels, services)
         await measure_ceilings(graphs, services)
 
@@ -150,6 +163,6 @@ class _Job:
         """Graphs, or confirmation, may have needed little of the time that was kept for them."""
         return self.clock.has_time_for_more and any(each.unfinished for each in kernels)
 
-    def _reopened_kernels(self, device: str) -> "list[KernelSubject]":
+    def _reopened_kernels(self, target: Target) -> "list[KernelSubject]":
         self.kernels[:] = _untuned_kernels(self.workload, self.journal.database)
-        return [each for each in self.kernels if each.site.target.device == device]
+        return [each for each in self.kernels if each.site.target.kind == target.kind]

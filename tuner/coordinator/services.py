@@ -38,7 +38,14 @@ class Services:
         families = Families(journal.database)
         leases = Leases(journal, partial(_commit_soon, journal))
         return cls(
-            pool, journal, clock, progress, Dispatcher(pool.builders), families, leases, sampler
+            pool,
+            journal,
+            clock,
+            progress,
+            Dispatcher(lambda: pool.builders),
+            families,
+            leases,
+            sampler,
         )
 
     @property

@@ -5,7 +5,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
 from tunesmith.coordinator.decide import decide, was_cut_short
@@ -17,12 +17,14 @@ from tunesmith.report.units import gain
 from tunesmith.search.branch import FIRST_GAIN
 from tunesmith.storage.records import DecisionRecord
 from tunesmith.workers.contest import contest
+from tunesmith.workers.pool import Pool
 
 T = TypeVar("T")
 Identity = tuple[str, str]
 Decisions = dict[Identity, DecisionRecord | None]
 
 _LEAST_SECONDS = 1e-9  # a graph may have been compiled and never called
+_SEATS_SECONDS = 0.25  # between looks for new seats
 _MOST_PEERS = 24  # on one seat; each holds its inputs
 
 
@@ -40,10 +42,19 @@ async def decide_all(
     services.progress.begin_search(len(tasks))
     queue = _Queue(tasks, stakes, services)
     try:
-        await together(queue.serve() for _ in range(services.pool.seats))
+        await _one_for_each_seat(queue.serve, services.pool)
     finally:
         services.pool.build_deadline = math.inf
     return queue.decisions
+
+
+async def _one_for_each_seat(serve: Callable[[], Coroutine[Any, Any, None]], pool: Pool) -> None:
+    """Until all have ended. Devices may join meanwhile."""
+    async with asyncio.TaskGroup() as group:
+        serving = {group.create_task(serve())}
+        while serving:
+            serving |= {group.create_task(serve()) for _ in range(pool.seats - len(serving))}
+            _, serving = await asyncio.wait(serving, timeout=_SEATS_SECONDS)
 
 
 class _Queue:

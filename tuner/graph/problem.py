@@ -69,6 +69,10 @@ class GraphCandidate:
         }
         return digest(self.graph.key, sorted(names))
 
+    @property
+    def builds_beside_device(self) -> bool:
+        return True
+
     def build(self) -> Build:
         # Inductor asks the GPU about itself, and max-autotune times kernels on it.
         benchmarks = any(self.options[name] for name in ("max_autotune", "max_autotune_gemm"))

@@ -14,7 +14,7 @@ from tunesmith.report.profile import GraphProfile, Profile
 from tunesmith.report.progress import Progress
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
-from tunesmith.target import DEVICES
+from tunesmith.target import one_of_each_kind
 from tunesmith.workers.pool import Pool
 
 
@@ -43,12 +43,12 @@ async def _profile(
 ) -> dict[Identity, GraphProfile]:
     progress.stage = "profiling"
     measured = {}
-    for device in DEVICES:
-        if here := [g for g in workload.graphs if g.graph and g.target.device == device]:
-            with Pool(device, PRELOAD) as pool:
-                if device == "cuda":
-                    await pool.spare_gpu_memory()
-                for captured in here:
-                    progress.say(f"profiling {captured.name}")
-                    measured[captured.identity] = await profile_graph(captured, pool, journal)
+    graphs = [each for each in workload.graphs if each.graph]
+    for target in one_of_each_kind(each.target for each in graphs):
+        with Pool(target, PRELOAD, progress.say) as pool:
+            if target.device == "cuda":
+                await pool.spare_gpu_memory()
+            for captured in (each for each in graphs if each.target.kind == target.kind):
+                progress.say(f"profiling {captured.name}")
+                measured[captured.identity] = await profile_graph(captured, pool, journal)
     return measured

@@ -35,7 +35,8 @@ class Turn(NamedTuple):
 
 class Scheduler:
     def __init__(self, builders: int) -> None:
-        self._free = builders
+        self.builders = builders  # it may change
+        self._building = 0
         self._claims: list[Claim] = []
         self._may_reuse: dict[Claim, None] = {}  # since a peer has had something built
 
@@ -55,7 +56,7 @@ class Scheduler:
                 claim.pending += 1
                 return Turn(claim, variant, builds=False)
             del self._may_reuse[claim]
-        while self._free > 0 and (bids := {c: c.bid for c in self._claims if c.bid is not None}):
+        while self._building < self.builders and (bids := self._bids()):
             claim = max(bids, key=bids.__getitem__)
             del bids[claim]
             offer = claim.search.offer()
@@ -70,7 +71,7 @@ class Scheduler:
         """With None, the trial was cut short, and its search stays unfinished."""
         claim = turn.claim
         claim.pending -= 1
-        self._free += turn.builds
+        self._building -= turn.builds
         if screened:
             claim.search.tell(turn.variant, *screened)
         if claim.bid is None:
@@ -82,11 +83,14 @@ class Scheduler:
         busy = {claim.binaries for claim in self._claims if claim not in idle} if idle else ()
         return [claim for claim in idle if claim.binaries is None or claim.binaries not in busy]
 
+    def _bids(self) -> dict[Claim, float]:
+        return {claim: claim.bid for claim in self._claims if claim.bid is not None}
+
     def _start(self, claim: Claim) -> Turn:
         variant = claim.search.ask()
         assert variant
         claim.pending += 1
-        self._free -= 1
+        self._building += 1
         if claim.binaries:
             peers = (c for c in self._claims if c.binaries == claim.binaries and c is not claim)
             self._may_reuse.update(dict.fromkeys(peers))

@@ -1,0 +1,106 @@
+"""Handing out builders, which come and go, and keeping them off cores that are being timed."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from tunesmith.workers.errors import ClusterError
+from tunesmith.workers.worker import Worker
+
+
+@dataclass(eq=False)
+class Workshop:
+    """The builders of one device, or of a node that has none."""
+
+    sees_device: bool
+    builders: set[Worker] = field(default_factory=set)
+    idle: list[Worker] = field(default_factory=list)  # the warmest last
+    building: int = 0
+    silence: asyncio.Event | None = None  # while its device wants to time; set once it may
+
+
+Loan = tuple[Workshop, Worker]
+
+
+class Workshops:
+    def __init__(self) -> None:
+        self.builders = 0
+        self._open: list[Workshop] = []
+        # Those that need to see a device come first, as they have less choice.
+        self._waiting: dict[bool, deque[asyncio.Future[Loan]]] = {True: deque(), False: deque()}
+        self._failure: ClusterError | None = None
+
+    def add(self, shop: Workshop, builder: Worker) -> None:
+        if not shop.builders:
+            self._open.insert(len(self._open) if shop.sees_device else 0, shop)
+        shop.builders.add(builder)
+        shop.idle.insert(0, builder)
+        self.builders += 1
+        self._hand_out()
+
+    def remove(self, shop: Workshop, builder: Worker) -> None:
+        shop.builders.remove(builder)
+        if builder in shop.idle:
+            shop.idle.remove(builder)
+        if not shop.builders:
+            self._open.remove(shop)
+        self.builders -= 1
+        self._hand_out()
+
+    def fail(self, error: ClusterError) -> None:
+        """Whoever waits for a builder, now or later, gets this."""
+        self._failure = error
+        for waiting in self._waiting.values():
+            while waiting:
+                if not (waiter := waiting.pop()).done():
+                    waiter.set_exception(error)
+
+    @asynccontextmanager
+    async def builder(self, *, needs_device: bool) -> AsyncIterator[Worker]:
+        if self._failure:
+            raise self._failure
+        waiter: asyncio.Future[Loan] = asyncio.get_running_loop().create_future()
+        self._waiting[needs_device].append(waiter)
+        self._hand_out()
+        try:
+            yield (await waiter)[1]
+        finally:
+            if not waiter.cancel() and not waiter.cancelled() and not waiter.exception():
+                self._take_back(*waiter.result())
+
+    @asynccontextmanager
+    async def quiet(self, shop: Workshop) -> AsyncIterator[None]:
+        """While this is held, no build takes the workshop's cores from what is being timed."""
+        shop.silence = silence = asyncio.Event()
+        try:
+            if shop.building:
+                await silence.wait()
+            silence.set()
+            yield
+        finally:
+            shop.silence = None
+            self._hand_out()
+
+    def _take_back(self, shop: Workshop, builder: Worker) -> None:
+        shop.building -= 1
+        if builder in shop.builders and not builder.is_lost:
+            shop.idle.append(builder)
+        self._hand_out()
+        if shop.silence and not shop.building:
+            shop.silence.set()
+
+    def _hand_out(self) -> None:
+        for needs_device, waiting in self._waiting.items():
+            while waiting and (shop := self._with_idle(needs_device)):
+                if not (waiter := waiting.popleft()).done():
+                    shop.building += 1
+                    waiter.set_result((shop, shop.idle.pop()))
+
+    def _with_idle(self, needs_device: bool) -> Workshop | None:
+        """One that waits to time goes on building only if all do, and so gets a longer batch."""
+        shops = [shop for shop in self._open if not shop.silence] or [
+            shop for shop in self._open if shop.silence and not shop.silence.is_set()
+        ]
+        return next((s for s in shops if s.idle and (s.sees_device or not needs_device)), None)
