@@ -47,8 +47,12 @@ class BenchmarkLog:
             connection.execute(run.values(ending=ending, seconds=seconds))
 
 
-def latest_runs(database: Database, limit: int) -> list[Row]:
-    return _rows(database, sa.select(benchmarks).order_by(benchmarks.c.id.desc()).limit(limit))
+def runs_where(
+    database: Database, *where: sa.ColumnElement[bool], limit: int | None = None
+) -> list[Row]:
+    """The latest first."""
+    query = sa.select(benchmarks).where(*where).order_by(benchmarks.c.id.desc())
+    return _rows(database, query.limit(limit))
 
 
 def benchmarked_targets(database: Database) -> dict[str, dict[str, Any]]:

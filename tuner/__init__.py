@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tunesmith.api import disable, enable, tune
+    from tunesmith.bench.suite import benchmark
     from tunesmith.contract.suite import check_rule
     from tunesmith.errors import TunesmithError
     from tunesmith.handwritten.decorator import autotune
@@ -15,6 +16,7 @@ __all__ = [
     "Result",
     "TunesmithError",
     "autotune",
+    "benchmark",
     "check_rule",
     "disable",
     "enable",
@@ -27,6 +29,7 @@ _HOMES = {
     "Result": "report.result",
     "TunesmithError": "errors",
     "autotune": "handwritten.decorator",
+    "benchmark": "bench.suite",
     "check_rule": "contract.suite",
     "disable": "api",
     "enable": "api",

@@ -29,7 +29,8 @@ class Checker:
         self._special_judges: dict[str, CoarseJudge | None] = {}
         with self._outputs_of(stock) as outputs:
             allowances = getattr(problem, "allowances", None)
-            self._judge = Judge(outputs, self._reference, problem.epsilon, allowances)
+            tolerance = getattr(problem, "tolerance", 0.0)
+            self._judge = Judge(outputs, self._reference, problem.epsilon, allowances, tolerance)
             size = sum(output.nbytes for output in outputs)
         self.stock_fault = self._judge.stock_fault
         # Most launches of one kernel round alike, and comparing bits is far cheaper than judging.

@@ -45,6 +45,7 @@ class Judge:
         reference: Callable[[bool], Reference | None],
         epsilon: float,
         allowances: Sequence[Distance] | None = None,
+        tolerance: float = 0.0,
     ) -> None:
         self._stock = [output.detach().clone() for output in stock]
         exact = reference(True)
@@ -64,6 +65,9 @@ class Judge:
         doubts = [index for index, error in enumerate(errors) if error.typical > suspicious]
         if doubts and (rounded := reference(False)):
             self._settle(doubts, errors, self._distances(rounded.outputs))
+        for index, output in enumerate(self._stock):
+            least = tolerance * output.is_floating_point()
+            self._allowed[index] = self._allowed[index].at_least(Distance(least, least))
         # One such output is common: the gradient of a bias that a norm cancels is all noise.
         limits = zip(self._allowed, self._stock, strict=True)
         if all(allowed.typical > _VACUOUS for allowed, output in limits if output.numel()):

@@ -107,6 +107,7 @@ class Problem(Protocol):
     """Inputs, right answers and a baseline: what candidates compete on.
 
     With no reference it may have `allowances`: how far each output may be from the baseline's.
+    It may have a `tolerance`: a relative error that any floating-point output is allowed.
     """
 
     @property

@@ -1,1 +1,1 @@
-"""Suites of providers, timed against each other on the workers."""
+"""Timing a suite's providers against each other, on the workers that tuning uses."""

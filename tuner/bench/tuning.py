@@ -1,0 +1,24 @@
+"""What a suite does when `tunesmith tune` runs it as a script."""
+
+import torch
+
+from tunesmith.bench.cases import points_of
+from tunesmith.bench.harness import Harness
+from tunesmith.bench.suite import TUNED, Benchmark
+from tunesmith.compiler.modes import compiled_apart, without_recompile_limits
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def call_each_case(benchmark: Benchmark) -> None:
+    """As the provider "tuned" will, so that its graphs are the ones that are captured."""
+    if benchmark.inputs is None or TUNED not in benchmark.providers.values():
+        return
+    for point in points_of(benchmark):
+        for direction in benchmark.directions:
+            harness = Harness(benchmark, point, direction, default_device())
+            with without_recompile_limits():
+                compiled = compiled_apart(benchmark.function, benchmark.name, TUNED)
+                harness.checked(compiled)(harness.inputs(0))
