@@ -1,6 +1,6 @@
 """Everything that a tuning run writes. Each call commits, but for those that queue."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -78,13 +78,29 @@ class Journal:
     def publish(self, target: Target, plan: PlanRecord, sites: Sequence[SiteRecord]) -> int:
         # Alone, or it and a revocation or an import could each miss the other's rows.
         with self._write(alone=True) as connection:
-            _add_target(connection, target)
-            plan_id = self._add(connection, schema.plans, plan, target_key=target.key)
-            if sites:
-                rows = [{"plan_id": plan_id, **asdict(site)} for site in sites]
-                connection.execute(schema.plan_sites.insert(), rows)
-            # One of its choices may have been revoked while this run was confirming it.
-            revocations.enforce_on(connection, [plan_id])
+            return self._publish(connection, target, plan, sites)
+
+    def amend(self, target: Target, graph_key: str, change: Callable[[Any], PlanRecord]) -> None:
+        """Publish what `change` makes of the choices in force, or of None, in one step."""
+        in_force = sa.select(schema.plans.c.choices).where(schema.plan_is_in_force())
+        in_force = in_force.filter_by(graph_key=graph_key, target_key=target.key)
+        with self._write(alone=True) as connection:
+            self._publish(connection, target, change(connection.scalar(in_force)), [])
+
+    def _publish(
+        self,
+        connection: sa.Connection,
+        target: Target,
+        plan: PlanRecord,
+        sites: Sequence[SiteRecord],
+    ) -> int:
+        _add_target(connection, target)
+        plan_id = self._add(connection, schema.plans, plan, target_key=target.key)
+        if sites:
+            rows = [{"plan_id": plan_id, **asdict(site)} for site in sites]
+            connection.execute(schema.plan_sites.insert(), rows)
+        # One of its choices may have been revoked while this run was confirming it.
+        revocations.enforce_on(connection, [plan_id])
         return plan_id
 
     def end(self, ending: str, seconds: float, spent: Any = None, progress: Any = None) -> None:

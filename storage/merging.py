@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,9 +11,11 @@ import sqlalchemy as sa
 
 from tunesmith.storage import revocations, schema
 from tunesmith.storage.batches import batches
+from tunesmith.storage.benchmarks import merge_benchmarks
 from tunesmith.storage.database import Database
 from tunesmith.storage.inserts import insert, insert_if_new
-from tunesmith.storage.records import SiteRecord
+from tunesmith.storage.misses import merge_misses
+from tunesmith.storage.records import MISS, SiteRecord
 from tunesmith.storage.schema import (
     decisions,
     listings,
@@ -29,19 +32,24 @@ Row = dict[str, Any]
 Selection = Mapping[sa.Table, sa.ColumnElement[bool]]
 # From a newer and an older plan for one key: columns to change in the newer one, if any.
 Combine = Callable[[Row, Row], Row | None]
+# The key that a plan gets here, given a way to read the newest choices that some keys have.
+Settle = Callable[[Row, Callable[[Sequence[str]], dict[str, Any]]], str]
 
 
 def merge(
     source: Database,
     into: Database,
     combine: Combine = lambda newer, older: None,
+    settle: Settle = lambda plan, _: plan["graph_key"],
     only: Selection | None = None,
 ) -> Counter[str]:
     """All or nothing. Of plans, only the newest come. Returns how many rows each table gained."""
     with into.write(alone=True) as writer:
         with source.read_at_one_moment() as reader, into.explained():
             merger = _Merger(source, reader, writer, only or {})
-            merger.run(combine)
+            merger.run(combine, settle)
+            if not only:
+                merger.added["benchmarks"] += merge_benchmarks(source, reader, writer)
         revocations.enforce(writer)
     return merger.added
 
@@ -57,12 +65,14 @@ class _Merger:
             name: {} for name in ("run_id", "task_id", "trial_id", "decision_id")
         }
 
-    def run(self, combine: Combine) -> None:
+    def run(self, combine: Combine, settle: Settle) -> None:
         for batch in self._read(targets):
             insert_if_new(self._writer, targets, batch)
         for batch in self._read(runs):
             self._add_runs(batch)
-        for batch in self._read(tasks):
+        if not self._only:
+            self.added["misses"] += merge_misses(self._source, self._reader, self._writer)
+        for batch in self._read(tasks, tasks.c.kind != MISS):
             self._add_tasks(batch)
         cited = set(self._reader.scalars(sa.select(decisions.c.trial_id)))
         for batch in self._read(trials):
@@ -73,7 +83,7 @@ class _Merger:
         for batch in self._read(listings):
             insert_if_new(self._writer, listings, batch)
         for batch in self._read(plans, plan_is_newest):
-            self._add_plans(batch, combine)
+            self._add_plans(self._settled(batch, settle), combine)
 
     def _read(self, table: sa.Table, *where: sa.ColumnElement[bool]) -> Iterator[list[Row]]:
         """Rows with their own ids, which refer to ours."""
@@ -126,6 +136,20 @@ class _Merger:
             self.added[table.name] += len(new)
             ours = stored()
         return {row["id"]: ours[key] for key, row in theirs}
+
+    def _settled(self, batch: list[Row], settle: Settle) -> list[Row]:
+        arriving: dict[tuple[str, str], Any] = {}
+
+        def newest(target: str, keys: Sequence[str]) -> dict[str, Any]:
+            query = sa.select(plans.c.graph_key, plans.c.choices).filter_by(target_key=target)
+            stored = self._writer.execute(query.where(plans.c.graph_key.in_(keys), plan_is_newest))
+            coming = {key: arriving[key, target] for key in keys if (key, target) in arriving}
+            return dict(stored.all()) | coming
+
+        for plan in batch:
+            plan["graph_key"] = settle(plan, partial(newest, plan["target_key"]))
+            arriving[_place(plan)] = plan["choices"]
+        return batch
 
     def _add_plans(self, batch: list[Row], combine: Combine) -> None:
         versions: dict[tuple[str, str], list[Row]] = {_place(plan): [] for plan in batch}

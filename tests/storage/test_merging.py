@@ -16,6 +16,7 @@ from tests.storage.contents import (
 )
 from tunesmith.errors import TunesmithError
 from tunesmith.handwritten.stored import plan_record
+from tunesmith.space.ranges import SizeRange, Span, range_keys
 from tunesmith.storage import batches, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
@@ -143,3 +144,17 @@ def test_a_size_that_a_newer_run_did_not_reach_keeps_its_older_winner(db, comman
     command("import", db, newer)
     assert kernel_winners(db) == {8: "a"}
     assert command("import", db, newer)["added"] == 0
+
+
+def test_ranges_that_two_databases_hold_under_one_key_are_all_kept(new_place, command):
+    theirs, ours, keys = new_place(), new_place(), range_keys("graph")
+    for place, sizes in [(ours, [8, 64]), (theirs, [512, 8, 4096])]:
+        for key, size in zip(keys, sizes, strict=False):
+            at = SizeRange.at((size,))
+            choices = Span((size,), at, at).stored_with({})
+            journal_at(place).publish(TARGET, PlanRecord(key, place, choices), [])
+    command("import", ours, theirs)
+    assert command("import", ours, theirs)["added"] == 0
+    stored = queries.current_plans(Database(ours), TARGET.key, keys).values()
+    sources = sorted((Span.split_from(plan.choices)[0].hints[0], plan.label) for plan in stored)
+    assert sources == [(8, theirs), (64, ours), (512, theirs), (4096, theirs)]

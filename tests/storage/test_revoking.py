@@ -13,6 +13,9 @@ from tests.storage.contents import (
     variant,
 )
 from tunesmith.errors import TunesmithError
+from tunesmith.handwritten.revoke import revoke_configs
+from tunesmith.handwritten.stored import kernel_plans
+from tunesmith.space.variant import Variant
 from tunesmith.storage import pruning, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import PlanRecord, SiteRecord
@@ -139,3 +142,11 @@ def test_prune_drops_old_screens_and_nothing_that_is_rested_on(place, command, m
         ("b", "screen", "ok"),
     ]
     assert after | {"trials": []} == before | {"trials": []}
+
+
+def test_a_kernel_keeps_what_was_published_while_it_was_being_revoked(place):
+    tune_kernel(place, {8: "ab"})
+    (read_earlier,) = kernel_plans(Database(place))
+    tune_kernel(place, {64: "ac"})
+    revoke_configs(journal_at(place), read_earlier, {Variant("a")})
+    assert kernel_winners(place) == {8: "b", 64: "c"}

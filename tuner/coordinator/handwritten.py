@@ -15,6 +15,7 @@ from tunesmith.handwritten import stored
 from tunesmith.handwritten.boundaries import Measured, neighbours, ranges
 from tunesmith.handwritten.plan import Entry
 from tunesmith.space.variant import Variant
+from tunesmith.storage.records import PlanRecord
 
 T = TypeVar("T")
 
@@ -77,15 +78,21 @@ async def _confirm_line(
 
 def _publish(subjects: list[KernelSubject], services: Services) -> None:
     site = subjects[0].site
-    plan = stored.current_plan(services.journal.database, site)
-    # A search that was cut short before it had anything leaves the earlier decision in force.
-    entries = [
-        entry
-        for entry in (subject.entry for subject in subjects)
-        if entry.configs or entry.searched or not _is_decided(plan.at(entry.point, entry.constants))
-    ]
-    record = stored.plan_record(site.plan_key, site.name, plan.with_entries(entries))
-    services.journal.publish(site.target, record, [])
+    for subject in subjects if services.values_are_made_up else ():
+        if not subject.entry.configs:  # the program's own values may yet give it one
+            subject.entry = replace(subject.entry, searched=None)
+
+    def with_news(choices: object) -> PlanRecord:
+        plan = stored.plan_of(site, choices)
+        # A search that was cut short before it had anything leaves the earlier decision in force.
+        entries = [
+            new
+            for new in (subject.entry for subject in subjects)
+            if new.configs or new.searched or not _is_decided(plan.at(new.point, new.constants))
+        ]
+        return stored.plan_record(site.plan_key, site.name, plan.with_entries(entries))
+
+    services.journal.amend(site.target, site.plan_key, with_news)
 
 
 def _is_decided(entry: Entry | None) -> bool:

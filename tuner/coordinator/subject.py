@@ -65,12 +65,12 @@ class Subject:
 
     def catch_up(self, database: Database) -> None:
         """Go on from what another job has published meanwhile."""
+        if self.span and self._newer_plan(database):
+            self._make_way(database)
         if not (stored := self._newer_plan(database)):
             return
         span, choices = Span.split_from(stored.choices)
-        if span and self.span and span.hints != self.span.hints:
-            self._move_aside(database)
-        elif bool(span) == bool(self.span) and (
+        if (span and span.hints) == (self.span and self.span.hints) and (
             plan := _if_valid(stored := replace(stored, choices=choices), self.rules)
         ):
             self.plan, self.record, self.span, self.latest_plan_id = plan, stored, span, stored.id
@@ -84,13 +84,15 @@ class Subject:
         stored = queries.current_plan(database, *self.captured.identity)
         return stored if stored and stored.id != self.latest_plan_id else None
 
-    def _move_aside(self, database: Database) -> None:
-        """Another job has put other sizes in the place that this range was to have."""
-        keys = range_keys(self._whole_key)
-        taken = queries.current_plans(database, self.captured.target.key, keys)
-        if key := next((key for key in keys if key not in taken), None):
-            self.captured = replace(self.captured, key=key)
-            self.record = replace(self.record, graph_key=key)
+    def _make_way(self, database: Database) -> None:
+        """Another job may have put other sizes in the place that this range was to have."""
+        assert self.span
+        taken = queries.current_plans(
+            database, self.captured.target.key, range_keys(self._whole_key)
+        )
+        key = self.span.key_among({k: plan.choices for k, plan in taken.items()}, self.captured.key)
+        self.captured = replace(self.captured, key=key)
+        self.record = replace(self.record, graph_key=key)
 
     def set_graph(self, graph: Graph) -> None:
         self.graph = graph

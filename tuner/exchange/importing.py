@@ -1,9 +1,10 @@
 """`tunesmith import`: telling databases from fused-MoE files, and merging the databases."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tunesmith.errors import TunesmithError
 from tunesmith.exchange import files
@@ -13,6 +14,7 @@ from tunesmith.handwritten.plan import Entry, KernelPlan
 from tunesmith.handwritten.stored import plan_record
 from tunesmith.report.units import counted
 from tunesmith.revoking.kernels import kernel_plan
+from tunesmith.space.ranges import Span, graph_key_of, range_keys
 from tunesmith.storage import location
 from tunesmith.storage.database import Database
 from tunesmith.storage.merging import Row, merge
@@ -42,10 +44,16 @@ def _database_at(source: str) -> Database | None:
 
 
 def _merged(source: Database, into: Database) -> Receipt:
-    added = merge(source, into, _combined)
+    added = merge(source, into, _combined, _settled)
     news = ", ".join(counted(added[f"{what}s"], what) for what in ("plan", "decision", "trial"))
     file = location.file_of(source.url)
     return Receipt(f"{source.name}: added {news}.", [file] if file else [], added=added.total())
+
+
+def _settled(plan: Row, newest: Callable[[Sequence[str]], dict[str, Any]]) -> str:
+    span, _ = Span.split_from(plan["choices"])
+    key: str = plan["graph_key"]
+    return span.key_among(newest(range_keys(graph_key_of(key))), key) if span else key
 
 
 def _combined(newer: Row, older: Row) -> Row | None:

@@ -1,13 +1,16 @@
 """Withdrawing a kernel's decisions. Runners-up take over, and no search returns to them."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tunesmith.errors import TunesmithError
+from tunesmith.handwritten.plan import KernelPlan
 from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans, plan_record
 from tunesmith.space.variant import Variant
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
+from tunesmith.storage.records import PlanRecord
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,21 @@ def revoke(database: Database, name: str) -> list[Revocation]:
 def revoke_configs(
     journal: Journal, stored: StoredKernel, configs: set[Variant]
 ) -> list[Revocation]:
-    plan, name, done = stored.plan, stored.record.label, []
-    left = replace(plan, revoked=plan.revoked | configs).with_entries([])
-    record = plan_record(stored.record.graph_key, name, left)
-    journal.publish(DescribedTarget(stored.target), record, [])
+    plan, name, key, done = stored.plan, stored.record.label, stored.record.graph_key, []
+    left = plan
+
+    def without(choices: object) -> PlanRecord:
+        nonlocal plan, left
+        with suppress(ValueError):
+            plan = KernelPlan.from_json(choices)  # a job may have published since
+        left = replace(plan, revoked=plan.revoked | configs).with_entries([])
+        return plan_record(key, name, left)
+
+    journal.amend(DescribedTarget(stored.target), key, without)
     for before, after in zip(plan.entries, left.entries, strict=True):
         if before.configs[:1] != after.configs[:1]:
-            key, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
-            done.append(Revocation(name, key, str(before.configs[0]), now))
+            place, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
+            done.append(Revocation(name, place, str(before.configs[0]), now))
     return done
 
 

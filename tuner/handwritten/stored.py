@@ -54,10 +54,14 @@ def kernel_plans(database: Database, name: str | None = None) -> list[StoredKern
 
 
 def current_plan(database: Database, site: "Site") -> KernelPlan:
+    record = queries.current_plan(database, site.target.key, site.plan_key)
+    return plan_of(site, record and record.choices)
+
+
+def plan_of(site: "Site", choices: object) -> KernelPlan:
     """An empty one if it has none, or a damaged one."""
     with suppress(ValueError):
-        if record := queries.current_plan(database, site.target.key, site.plan_key):
-            return KernelPlan.from_json(record.choices)
+        return KernelPlan.from_json(choices)
     return KernelPlan(site.key, site.dtypes, site.identity)
 
 

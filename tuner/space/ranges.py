@@ -1,8 +1,9 @@
 """Ranges of dynamic sizes, and the ones that a plan was tuned for."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 Sizes = tuple[int, ...]  # of a graph's symbols, those that set the size of a tensor
@@ -69,6 +70,16 @@ class Span:
     def stored_with(self, choices: dict[str, Any]) -> dict[str, Any]:
         ends = [self.seen.low, self.seen.high, self.won.low, self.won.high]
         return {**choices, _ENTRY: [self.hints, *ends]}
+
+    def key_among(self, stored: Mapping[str, Any], wanted: str) -> str:
+        """Where its plan goes, beside the `stored` ones of its graph. With no room, `wanted`."""
+        hints = {
+            key: (span := Span.split_from(each)[0]) and span.hints for key, each in stored.items()
+        }
+        keys = [wanted, *range_keys(graph_key_of(wanted))]
+        same = (key for key in keys if hints.get(key) == self.hints)
+        free = (key for key in keys if not hints.get(key))
+        return next(chain(same, free), wanted)
 
     @classmethod
     def split_from(cls, stored: Any) -> tuple["Span | None", Any]:
