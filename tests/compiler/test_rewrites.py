@@ -166,3 +166,23 @@ def test_upsampling_is_a_site_forward_and_backward(db, mode, rank):
     assert not any(
         kernel in stock_code + generated_code(model, x, backward=True)[1] for kernel in kernels
     )
+
+
+@pytest.mark.parametrize("keeps_its_call", [True, False])
+def test_a_cpp_kernel_ends_after_a_rule_only_if_that_replaced_a_library_call(db, keeps_its_call):
+    @tunesmith.rule(aten.bmm)
+    def ours(a, b):
+        return torch.bmm(b.mT, a.mT).mT if keeps_its_call else (a[..., None] * b[:, None]).sum(2)
+
+    def model(a):
+        product = a @ a
+        return product[1:].sin(), product.sum(0).cos()
+
+    def kernels():
+        return generated_code(model, a)[1].count("async_compile.cpp_pybinding(")
+
+    a = torch.randn(8, 4, 4)
+    captured = capture(model, a)
+    publish(db, captured, plan_with(captured, "ours"))
+    tunesmith.enable(db)
+    assert kernels() == (1 if keeps_its_call else 2)
