@@ -1,3 +1,5 @@
+import pickle
+
 import optuna
 import pytest
 from optuna.testing import pytest_samplers as contract
@@ -28,3 +30,15 @@ def test_in_a_plain_study_it_finds_the_optimum_and_repeats_nothing(direction, si
             study.tell(trial, sign * (1 + abs(x - 9) + abs(y - 2)))
     assert study.best_params == {"x": 9, "y": 2}
     assert len({tuple(trial.params.values()) for trial in study.trials}) == len(study.trials)
+
+
+def test_a_pickled_study_goes_on_as_the_original_does():
+    def objective(trial):
+        return 1 + abs(trial.suggest_int("x", 0, 12) - 9)
+
+    study = optuna.create_study(sampler=SurrogateSampler(seed=0))
+    study.optimize(objective, n_trials=3)
+    resumed = pickle.loads(pickle.dumps(study))
+    for each in (study, resumed):
+        each.optimize(objective, n_trials=3)
+    assert [trial.params for trial in resumed.trials] == [trial.params for trial in study.trials]

@@ -45,6 +45,13 @@ class SurrogateSampler(BaseSampler):
         self._proposed: dict[int, dict[str, Any]] = {}  # by trial, which shows them only later
         self._lock = threading.Lock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Optuna resumes a study from a pickle of its sampler, and a lock has none."""
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
         if self._explorer:
             return {}
