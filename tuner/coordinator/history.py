@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tunesmith.coordinator.task import Task, excess_memory
+from tunesmith.search.trials import last_words
 from tunesmith.space.variant import Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
@@ -13,18 +14,17 @@ NEAR_BEST = 1.15  # a screen is off by less than this nine times in ten
 
 
 def latest_trials(database: Database, task_id: int, task: Task) -> dict[Variant, TrialRecord]:
-    trials = queries.trials_of(database, task_id)
-    return {variant: trials[at] for variant, at in variants_in(trials, task).items()}
+    latest = last_words(queries.trials_of(database, task_id))
+    return {variant: trial for variant, trial in latest.items() if task.holds(variant)}
 
 
-def variants_in(records: Sequence[DecisionRecord | TrialRecord], task: Task) -> dict[Variant, int]:
-    """The stored variants that are in the task's space, each with its last place in `records`."""
-    found = {}
-    for place, record in enumerate(records):
+def variants_in(decisions: Sequence[DecisionRecord], task: Task) -> list[Variant]:
+    """Their winners that are in the task's space."""
+    found = []
+    for decision in decisions:
         with suppress(ValueError):
-            if task.holds(variant := Variant.from_json(record.variant)):
-                found[variant] = place
-    return found
+            found.append(Variant.from_json(decision.variant))
+    return [variant for variant in dict.fromkeys(found) if task.holds(variant)]
 
 
 def result_of(trial: TrialRecord) -> float | None:

@@ -14,6 +14,7 @@ from tunesmith.coordinator.turns import decide_all
 from tunesmith.handwritten.candidate import is_plainly_wrong
 from tunesmith.handwritten.plan import NOT_REACHED
 from tunesmith.handwritten.recipe import CANNOT_REBUILD
+from tunesmith.search.trials import last_words
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage import queries
 from tunesmith.storage.records import DecisionRecord, TrialRecord
@@ -36,25 +37,16 @@ class Searched:
 async def search_all(subjects: list[KernelSubject], services: Services) -> list[Searched]:
     """Those that are left out have the reason in their entry."""
     votes, searched = [_Vote(subject) for subject in subjects], []
+    database = services.journal.database
     while tasks := {vote: vote.next_task() for vote in votes if vote.is_open}:
         weighted = [(task, vote.subject.seconds) for vote, task in tasks.items()]
         decisions = await decide_all(weighted, services)
         for vote, task in tasks.items():
             decision = decisions[task.identity]
-            trials = _trials(decision, services) if decision else {}
+            trials = last_words(queries.trials_of(database, decision.task_id) if decision else ())
             if vote.count(decision, trials) and decision:
                 searched.append(Searched(vote.subject, task, vote.baseline, decision, trials))
     return searched
-
-
-def _trials(decision: DecisionRecord, services: Services) -> dict[Variant, TrialRecord]:
-    """The latest of each configuration; but once wrong, it stays so."""
-    found: dict[Variant, TrialRecord] = {}
-    for trial in queries.trials_of(services.journal.database, decision.task_id):
-        variant = Variant.from_json(trial.variant)
-        if variant == STOCK or variant not in found or found[variant].status != "wrong":
-            found[variant] = trial
-    return found
 
 
 class _Vote:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from tunesmith.errors import TunesmithError
 from tunesmith.replay.landscape import COLUMNS, CONFIG, SHAPE
+from tunesmith.search.trials import last_words
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
@@ -59,10 +60,8 @@ def _rows(database: Database, members: dict[int, TaskRecord]) -> Iterator[Cells]
 
 def _screens(database: Database, task_id: int) -> dict[Variant, TrialRecord]:
     """A later trial stands in for a screen if it has found a fault."""
-    found = {}
-    for trial in queries.trials_of(database, task_id):
-        if trial.stage == "screen" or trial.status != "ok":
-            found[Variant.from_json(trial.variant)] = trial
+    trials = queries.trials_of(database, task_id)
+    found = last_words(each for each in trials if each.stage == "screen" or each.status != "ok")
     return found if set(found) == {STOCK} else {v: t for v, t in found.items() if v != STOCK}
 
 
