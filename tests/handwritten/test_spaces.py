@@ -81,6 +81,7 @@ def test_a_constraint_may_take_mappings(fits):
         ({"BLOK": [16]}, {}, "unknown axis 'BLOK'.*x, y, n, BLOCK"),
         ({"BLOCK": []}, {}, "give the axis BLOCK a list"),
         ({"BLOCK": 16}, {}, "give the axis BLOCK a list"),
+        ({"BLOCK": range(1, 10**12)}, {}, "BLOCK has over 1024 values"),
         ([16], {}, "must map each axis"),
         ({"BLOCK": [16]}, {"constraints": lambda BLOCK: BLOCK > 16}, "empty under its constraints"),
         ({"BLOCK": [16]}, {"constraints": lambda point: point["n"]}, "'n', which is neither"),

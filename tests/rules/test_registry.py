@@ -71,6 +71,8 @@ def stock(a, b):
         (lambda: tunesmith.rule(), "needs an ATen operator"),
         (lambda: tunesmith.rule(aten.add_), "does not mutate"),
         (lambda: tunesmith.rule(aten.bmm, params={"block": []}), "needs a list"),
+        (lambda: tunesmith.rule(aten.bmm, params={"block": range(10**12)}), "over 1024 values"),
+        (lambda: tunesmith.rule(aten.bmm, params=dict.fromkeys("mnk", range(99))), "over 100,000"),
         (lambda: tunesmith.rule(aten.bmm, params={"block": 4}), "needs a list"),
         (lambda: tunesmith.rule(aten.bmm, params={"block": [[1]]}), "needs a list"),
         (lambda: tunesmith.rule(aten.bmm, params={"block": [2]})(version), "no parameter 'block'"),

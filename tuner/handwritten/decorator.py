@@ -12,6 +12,7 @@ from tunesmith.compiler.triton_launch import UNBUILDABLE, launch
 from tunesmith.errors import TunesmithError
 from tunesmith.handwritten.configs import MOST_REMEMBERED, OPTIONS
 from tunesmith.handwritten.declared import Constraint, Declared, UnknownNameError
+from tunesmith.space.space import MOST_VALUES, values_in
 from tunesmith.space.variant import Variant
 
 Function = Callable[..., Any]
@@ -109,6 +110,8 @@ class SpaceKernel(Autotuner):  # type: ignore[misc]
                 )
             if not values:
                 raise TunesmithError(f"its space is empty: give the axis {axis} a list of values")
+            if len(values) > MOST_VALUES:
+                raise TunesmithError(f"its axis {axis} has over {MOST_VALUES} values. List fewer")
         if unknown := [name for name in key if name not in self.arg_names or name in axes]:
             raise TunesmithError(f"key= names {unknown[0]!r}. Name what it is given: {arguments}")
         if unknown := [name for name in self.buckets if name not in key]:
@@ -172,8 +175,7 @@ class SpaceKernel(Autotuner):  # type: ignore[misc]
 
 
 def _ordered(values: Any) -> tuple[Any, ...]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        return ()
-    given = list(values)
+    if len(given := values_in(values)) > MOST_VALUES:
+        return tuple(given)  # to be refused
     distinct = [value for at, value in enumerate(given) if value not in given[:at]]
     return tuple(sorted(distinct) if all(isinstance(v, int | float) for v in given) else distinct)

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from typing import Any, TypeVar
 from tunesmith.errors import TunesmithError
 from tunesmith.graph import operators
 from tunesmith.rules import portable
-from tunesmith.space.space import Branch
+from tunesmith.space.space import MOST_VALUES, Branch, values_in
 from tunesmith.space.variant import ATEN, LAUNCH, STOCK, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_MOST_POINTS = 100_000  # of one rule; `when` may be asked about each, at every site
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,8 @@ def rule(
     """
     names = [name for op in ops or [None] for name in _overloads(op)]
     axes = {axis: _axis(axis, values) for axis, values in (params or {}).items()}
+    if math.prod(map(len, axes.values())) > _MOST_POINTS:
+        raise TunesmithError(f"A rule's parameters have over {_MOST_POINTS:,} points. List fewer.")
 
     def register(function: Function) -> Function:
         if not inspect.isfunction(function) or not function.__name__.isidentifier():
@@ -128,7 +132,8 @@ def rule(
 
 
 def _axis(name: str, given: Iterable[Value]) -> tuple[Value, ...]:
-    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    if len(values := values_in(given)) > MOST_VALUES:
+        raise TunesmithError(f"The parameter '{name}' has over {MOST_VALUES} values. List fewer.")
     if not values or not all(isinstance(value, Value) for value in values):
         raise TunesmithError(f"The parameter '{name}' needs a list of ints, bools or strings.")
     return tuple(dict.fromkeys(values))

@@ -2,13 +2,22 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tunesmith.digest import digest
 from tunesmith.space.variant import Value, Variant
 
 BLOCK_NAME = re.compile(r"(?i:block|tile)|^B[A-Z]{1,2}$")  # as kernels name a tile's sides
+MOST_VALUES = 1024  # of one axis that a user gives; published kernels have tens
+
+
+def values_in(given: object) -> list[Any]:
+    """Of an axis that a user gives, or none if it is no list. It stops just past the limit."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return []
+    return list(itertools.islice(given, MOST_VALUES + 1))
 
 
 @dataclass(frozen=True)
