@@ -38,7 +38,8 @@ def test_a_call_that_waits_for_the_gpu_is_noticed():
 
 
 def test_peak_memory():
-    assert memory.peak_bytes(lambda: cuda(1 << 20), "cuda") == 4 << 20
+    # The allocator hands out a cached block whole where under 1 MiB of it would be left.
+    assert 4 << 20 <= memory.peak_bytes(lambda: cuda(1 << 20), "cuda") <= 5 << 20
 
 
 def test_the_reference_is_right_for_channels_last_pooling_and_fused_attention():

@@ -35,6 +35,10 @@ class KernelCall:
         is_new = name not in self.source.metadata["mutated_arg_names"]
         return self.writes(name) and (name == _WORKSPACE or (is_new and name.startswith("out")))
 
+    def needs_zeros(self, name: str) -> bool:
+        """A split scan's programs wait for each other's marks in the workspace."""
+        return name == _WORKSPACE and self.source.is_split_scan
+
     def writes(self, name: str) -> bool:
         """The workspace is scratch, unless a mix-order reduction leaves its sums there."""
         return "out_ptr" in name or (name == _WORKSPACE and "RSPLIT_SIZE" in self.source.metadata)
@@ -70,13 +74,18 @@ class KernelCandidate:
     def load(self, artifact: bytes) -> Programs:
         launch = kernels.load(self._text, self.call.target.device, artifact)
         written = [*map(self.call.writes, self.call.tensors)]
+        zeroed = [at for at, name in enumerate(self.call.tensors) if self.call.needs_zeros(name)]
 
         def program(inputs: Sequence[Tensor]) -> list[Tensor]:
             given = iter(inputs)
             launch([next(given) if isinstance(a, TensorSpec) else a for a in self.call.arguments])
             return [tensor for tensor, is_output in zip(inputs, written, strict=True) if is_output]
 
-        return Programs(program, program)
+        def restore(inputs: Sequence[Tensor]) -> None:
+            for place in zeroed:
+                inputs[place].zero_()
+
+        return Programs(program, program, restore if zeroed else None)
 
 
 @dataclass(frozen=True)

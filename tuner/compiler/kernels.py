@@ -7,8 +7,6 @@ from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
-import torch
-
 from tunesmith.compiler import triton_cache
 from tunesmith.compiler.scope import setting, wrap
 from tunesmith.workers.protocol import Build
@@ -99,6 +97,7 @@ def build(source: str, *launch: object) -> Build:
 
 def load(source: str, device: str, artifact: bytes = b"") -> Callable[[Sequence[Any]], None]:
     """A function that launches the kernel as a compiled graph does."""
+    from torch._dynamo.device_interface import get_interface_for_device
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import PyCodeCache
 
@@ -107,10 +106,11 @@ def load(source: str, device: str, artifact: bytes = b"") -> Callable[[Sequence[
         triton_cache.install(artifact)
     scope = {NAME: AsyncCompile().triton(NAME, _standalone(source), device_str=device)}
     AsyncCompile().wait(scope)
+    interface = get_interface_for_device(device)
+    index = interface.current_device()
 
     def launch(args: Sequence[Any]) -> None:
-        stream = torch.cuda.current_stream().cuda_stream if device == "cuda" else 0
-        scope[NAME].run(*args, stream=stream)
+        scope[NAME].run(*args, stream=interface.get_raw_stream(index))
 
     return launch
 
