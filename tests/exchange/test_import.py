@@ -5,13 +5,13 @@ import pytest
 
 from tests.exchange.entries import entry
 from tunesmith.errors import TunesmithError
-from tunesmith.handwritten import stored
+from tunesmith.handwritten.starts import starts_for
 from tunesmith.storage.database import Database
 
 
 def starts(db, axes, name="moe"):
     site = SimpleNamespace(name=name, key={"E": 8, "N": 512}, sizes={"M": 60})
-    return list(stored.starts(Database(db), site, axes))
+    return list(starts_for(Database(db), site, axes))
 
 
 def test_entries_are_stored_once_and_offered_nearest_first_to_kernels_that_fit(

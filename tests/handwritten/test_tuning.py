@@ -25,9 +25,9 @@ from tests.support import services_for
 from tunesmith.coordinator.handwritten import tune_kernels
 from tunesmith.coordinator.kernel_confirm import Confirmation
 from tunesmith.coordinator.kernel_subject import untuned_kernels
-from tunesmith.handwritten import stored
-from tunesmith.handwritten.revoke import revoke
+from tunesmith.handwritten.starts import add_starts
 from tunesmith.report.kernels import kernel_reports
+from tunesmith.revoking.configs import revoke_kernel
 from tunesmith.storage.database import Database
 
 
@@ -64,7 +64,7 @@ def test_the_majority_outvotes_a_fast_baseline_and_a_winner_can_be_revoked(tune,
     assert kernel._do_bench.count == 0
 
     tunesmith.disable()
-    (revoked,) = revoke(Database(db, writable=True), "off_by_one")
+    (revoked,) = revoke_kernel(Database(db, writable=True), "off_by_one")
     assert revoked.revoked == site.choice
     ((again,),) = tune(lambda: doubled(fresh(), 64)).values()
     assert again.hit
@@ -146,9 +146,7 @@ def test_widening_finds_a_larger_block_and_keeps_it_to_the_sizes_that_it_was_che
         return kernel.best_config.kwargs["BLOCK"]
 
     # Or the search, which expects a GPU's times, may stop short of them.
-    stored.add_starts(
-        Database(db, writable=True), "no_mask", [({}, {"BLOCK": b}) for b in (32, 64)]
-    )
+    add_starts(Database(db, writable=True), "no_mask", [({}, {"BLOCK": b}) for b in (32, 64)])
     ((site,),) = tune(lambda: launch(listed(no_mask, [8, 16]), 96), widen=True).values()
     assert "BLOCK=32" in site.choice
     assert any("BLOCK=64" in r.variant and "outside the memory" in r.reason for r in site.rejected)
@@ -175,7 +173,7 @@ def test_a_bucket_covers_the_sizes_between_those_that_were_tuned(tune, db):
     assert [block_used(kernel, n) for n in (40, 77, 200, 256, 1000)] == [32, 32, 32, 128, 8]
 
     tunesmith.disable()
-    revoked = revoke(Database(db, writable=True), "double")
+    revoked = revoke_kernel(Database(db, writable=True), "double")
     assert [each.now for each in revoked] == ["config BLOCK=8"] * 2
 
 
@@ -183,7 +181,7 @@ def test_an_imported_configuration_is_tried(db):
     space = tunesmith.autotune({"BLOCK": [2**n for n in range(20)], "num_warps": [1, 2, 4, 8]})
     workload = captured(lambda: doubled(space(interpreted(double)), 8))
     database = Database(db, writable=True)
-    stored.add_starts(database, "double", [({}, {"BLOCK": 4, "UNKNOWN": 1}), ({}, {"BLOCK": 3})])
+    add_starts(database, "double", [({}, {"BLOCK": 4, "UNKNOWN": 1}), ({}, {"BLOCK": 3})])
     (subject,) = untuned_kernels(workload, database)
     required = subject.task(subject.voters[0]).required
     assert [each.params for each in required[len(subject.voters) :]] == [

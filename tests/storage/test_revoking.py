@@ -13,8 +13,8 @@ from tests.storage.contents import (
     variant,
 )
 from tunesmith.errors import TunesmithError
-from tunesmith.handwritten.revoke import revoke_configs
 from tunesmith.handwritten.stored import kernel_plans
+from tunesmith.revoking.configs import revoke_configs
 from tunesmith.space.variant import Variant
 from tunesmith.storage import pruning, queries
 from tunesmith.storage.database import Database

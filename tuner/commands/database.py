@@ -70,7 +70,7 @@ def revoke(
         raise TunesmithError(
             "Name one of KERNEL, --decision N and --run N. `tunesmith status` lists them.", 2
         )
-    from tunesmith.handwritten.revoke import revoke as revoke_kernel
+    from tunesmith.revoking.configs import revoke_kernel
     from tunesmith.revoking.revoke import revoke_decision, revoke_run
 
     database = _existing(db)

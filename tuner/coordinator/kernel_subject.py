@@ -13,6 +13,7 @@ from tunesmith.handwritten.candidate import ConfigCandidate
 from tunesmith.handwritten.captured import CapturedLaunch, Specimen
 from tunesmith.handwritten.plan import KERNEL, Entry, KernelPlan
 from tunesmith.handwritten.problem import LaunchProblem
+from tunesmith.handwritten.starts import starts_for
 from tunesmith.space.ranges import SizeRange
 from tunesmith.space.space import Branch, Space
 from tunesmith.space.variant import CONFIG, STOCK, Value, Variant
@@ -59,7 +60,7 @@ class KernelSubject:
 
     def _legal_starts(self, database: Database) -> Iterator[Variant]:
         origin = self.branch.start
-        for given in stored.starts(database, self.site, origin):
+        for given in starts_for(database, self.site, origin):
             if given and (start := Variant.of(CONFIG, {**origin, **given})) in self.branch:
                 yield start
 

@@ -11,9 +11,8 @@ from tunesmith.exchange import files
 from tunesmith.exchange.moe_import import import_moe
 from tunesmith.exchange.receipt import Receipt
 from tunesmith.handwritten.plan import Entry, KernelPlan
-from tunesmith.handwritten.stored import plan_record
+from tunesmith.handwritten.stored import kernel_plan, plan_record
 from tunesmith.report.units import counted
-from tunesmith.revoking.kernels import kernel_plan
 from tunesmith.space.ranges import Span, graph_key_of, range_keys
 from tunesmith.storage import location
 from tunesmith.storage.database import Database

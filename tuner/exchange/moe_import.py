@@ -9,7 +9,7 @@ from tunesmith.errors import TunesmithError
 from tunesmith.exchange.moe_names import sizes_in
 from tunesmith.exchange.moe_table import BLOCKS, SETTINGS, TOKENS, Table
 from tunesmith.exchange.receipt import Receipt
-from tunesmith.handwritten import stored
+from tunesmith.handwritten.starts import ANY_KERNEL, add_starts
 from tunesmith.report.units import counted
 from tunesmith.storage.database import Database
 
@@ -34,7 +34,7 @@ def import_moe(db: str | None, paths: Sequence[Path], kernel: str | None) -> Rec
             raise TunesmithError(f"That is over the limit of {MOST_STARTS} entries. Name fewer.")
     if not starts:
         raise TunesmithError(" ".join(["There is no configuration to import.", *notes[:3]]))
-    added = stored.add_starts(Database(db, writable=True), kernel or stored.ANY_KERNEL, starts)
+    added = add_starts(Database(db, writable=True), kernel or ANY_KERNEL, starts)
     text = f"Read {counted(len(starts), 'starting point')} from {counted(len(found), 'file')}"
     return Receipt(f"{text}: {added} new.", found, notes, added)
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tunesmith.errors import TunesmithError
-from tunesmith.handwritten.stored import kernel_plans
+from tunesmith.handwritten.stored import decided_kernels
 from tunesmith.space.variant import Value
 from tunesmith.storage.database import Database
 from tunesmith.target import INTERPRETED
@@ -26,7 +25,7 @@ class Winner:
 
 def winners(database: Database, kernel: str | None) -> list[Winner]:
     """Those of the newest plan first. Raises TunesmithError if there are none."""
-    found = [
+    return [
         Winner(
             stored.record.label,
             stored.target["model"] if _is_gpu(stored.target) else INTERPRETER,
@@ -36,18 +35,10 @@ def winners(database: Database, kernel: str | None) -> list[Winner]:
             entry.configs[0].params,
             entry.searched != "listed",
         )
-        for stored in kernel_plans(database)
+        for stored in decided_kernels(database, kernel)
         for entry in stored.plan.entries
         if entry.configs
     ]
-    if named := [each for each in found if kernel in (None, each.kernel)]:
-        return named
-    others = ", ".join(sorted({each.kernel for each in found}))
-    raise TunesmithError(
-        f"No kernel named {kernel} has a decision in {database.name}. These have: {others}."
-        if found
-        else f"No Triton kernel has a decision in {database.name}. Run `tunesmith tune SCRIPT`."
-    )
 
 
 def _is_gpu(target: Mapping[str, str]) -> bool:

@@ -1,23 +1,15 @@
 """Which configurations of handwritten kernels a decision or a run put in force."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from tunesmith.handwritten.plan import Entry, KernelPlan
-from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans
+from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plan, kernel_plans
 from tunesmith.space.variant import Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.provenance import Publication
 
 Configs = tuple[StoredKernel, set[Variant]]
-
-
-def kernel_plan(choices: object) -> KernelPlan | None:
-    """None for a graph's, or a damaged one."""
-    with suppress(ValueError):
-        return KernelPlan.from_json(choices)
-    return None
 
 
 def decisions_of(

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from tunesmith.errors import TunesmithError
 from tunesmith.handwritten.plan import KERNEL
-from tunesmith.handwritten.revoke import Revocation, revoke_configs
+from tunesmith.handwritten.stored import kernel_plan
 from tunesmith.revoking import kernels
+from tunesmith.revoking.configs import Revocation, revoke_configs
 from tunesmith.space.variant import STOCK, Variant, is_pin
 from tunesmith.storage import provenance, revocations
 from tunesmith.storage.database import Database
@@ -64,7 +65,7 @@ def revoke_run(database: Database, number: int) -> list[Effect]:
             raise _unknown(database, f"run {number}")
         winners = provenance.winners_found(connection, number)
         published = provenance.publications(connection, number)
-        graphs = {each.plan_id: each for each in published if not kernels.kernel_plan(each.choices)}
+        graphs = {each.plan_id: each for each in published if not kernel_plan(each.choices)}
         choices = [*filter(_is_change, revocations.choices_in(connection, graphs))]
     found: list[Winner | ChoiceRecord] = [
         *(each for each in winners if each.kind != KERNEL and each.variant != STOCK.to_json()),

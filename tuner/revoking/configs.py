@@ -1,12 +1,15 @@
 """Withdrawing a kernel's decisions. Runners-up take over, and no search returns to them."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunesmith.errors import TunesmithError
-from tunesmith.handwritten.plan import KernelPlan
-from tunesmith.handwritten.stored import DescribedTarget, StoredKernel, kernel_plans, plan_record
+from tunesmith.handwritten.stored import (
+    DescribedTarget,
+    StoredKernel,
+    decided_kernels,
+    kernel_plan,
+    plan_record,
+)
 from tunesmith.space.variant import Variant
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
@@ -25,15 +28,9 @@ class Revocation:
         return f"{self.kernel}{key}: revoked {self.revoked}; {self.now or 'stock'} takes over"
 
 
-def revoke(database: Database, name: str) -> list[Revocation]:
+def revoke_kernel(database: Database, name: str) -> list[Revocation]:
     """The winner of each key and size, on every target."""
-    decided = [each for each in kernel_plans(database) if _has_winner(each)]
-    named = [each for each in decided if each.record.label == name]
-    if not named:
-        others = ", ".join(sorted({each.record.label for each in decided})) or "none"
-        raise TunesmithError(
-            f"No kernel named {name} has a decision in {database.name}. These have: {others}."
-        )
+    named = decided_kernels(database, name)
     journal, done = Journal(database, f"revoke {name}"), []
     for stored in named:
         winners = {entry.configs[0] for entry in stored.plan.entries if entry.configs}
@@ -50,8 +47,7 @@ def revoke_configs(
 
     def without(choices: object) -> PlanRecord:
         nonlocal plan, left
-        with suppress(ValueError):
-            plan = KernelPlan.from_json(choices)  # a job may have published since
+        plan = kernel_plan(choices) or plan  # a job may have published since
         left = replace(plan, revoked=plan.revoked | configs).with_entries([])
         return plan_record(key, name, left)
 
@@ -61,7 +57,3 @@ def revoke_configs(
             place, now = {**before.sizes, **plan.key}, next(map(str, after.configs), None)
             done.append(Revocation(name, place, str(before.configs[0]), now))
     return done
-
-
-def _has_winner(stored: StoredKernel) -> bool:
-    return any(entry.configs for entry in stored.plan.entries)
