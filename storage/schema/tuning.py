@@ -33,6 +33,7 @@ runs = sa.Table(
     added("0003", "progress", OPTIONAL_JSON),  # stage, tasks, tasks_done, trials and best_gain
     added("0003", "process", OPTIONAL_JSON),  # its machine and pid
     added("0003", "graphs", OPTIONAL_JSON),  # graph_key, target_key, label and calls of each
+    sa.Index("runs_by_workload", "workload"),
 )
 
 tasks = sa.Table(
@@ -72,8 +73,10 @@ trials = sa.Table(
     added("0002", "samples", OPTIONAL_JSON),
     added("0002", "conditions", OPTIONAL_JSON),
     added("0002", "build", OPTIONAL_JSON),
-    sa.Index("trials_by_task", "task_id"),
-    sa.Index("trials_by_run", "run_id"),
+    # Wide enough that the dashboard counts and thins trials without reading their rows.
+    sa.Index("trials_by_task", "task_id", "id", "stage", "status", "seconds", "stock_seconds"),
+    sa.Index("trials_by_run", "run_id", "id", "status"),
+    sa.Index("trials_by_run_and_task", "run_id", "task_id"),
     sa.Index("trials_by_status", "status"),
 )
 
@@ -150,12 +153,19 @@ plan_sites = sa.Table(
 )
 
 _later = plans.alias("later")
-plan_is_newest = ~sa.exists().where(
+_has_later = sa.exists().where(
     _later.c.graph_key == plans.c.graph_key,
     _later.c.target_key == plans.c.target_key,
     _later.c.id > plans.c.id,
 )
+plan_is_newest = ~_has_later
 
 
-def plan_is_in_force(revision: str = REVISIONS[-1]) -> sa.ColumnElement[bool]:
-    return plan_is_newest & column(plans.c.withdrawn, revision).is_(None)
+def plan_is_in_force(
+    revision: str = REVISIONS[-1], last: sa.ColumnElement[int] | None = None
+) -> sa.ColumnElement[bool]:
+    """With `last`, plans with a higher id do not count."""
+    is_newest: sa.ColumnElement[bool] = plan_is_newest
+    if last is not None:
+        is_newest = (plans.c.id <= last) & ~_has_later.where(_later.c.id <= last)
+    return is_newest & column(plans.c.withdrawn, revision).is_(None)

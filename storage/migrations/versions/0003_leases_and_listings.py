@@ -24,3 +24,11 @@ def upgrade() -> None:
         sa.Column("key", sa.Text, primary_key=True),
         sa.Column("run_id", sa.BigInteger, sa.ForeignKey("runs.id"), nullable=False),
     )
+    op.create_index("runs_by_workload", "runs", ["workload"])
+    op.create_index("trials_by_run_and_task", "trials", ["run_id", "task_id"])
+    for name, columns in {
+        "trials_by_task": ["task_id", "id", "stage", "status", "seconds", "stock_seconds"],
+        "trials_by_run": ["run_id", "id", "status"],
+    }.items():
+        op.drop_index(name, "trials")
+        op.create_index(name, "trials", columns)
