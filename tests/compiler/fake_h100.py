@@ -15,6 +15,7 @@ from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tunesmith.compiler import kernels, replay
+from tunesmith.compiler.caches import bypassing_caches
 from tunesmith.graph.spec import TensorSpec
 
 H100 = SimpleNamespace(
@@ -108,7 +109,7 @@ def generate(graph, rewrites, options=None, sizing=None):
     with (
         pretending(),
         mock.patch.object(GraphLowering, "compile_to_module", stop),
-        replay.bypassing_caches(),
+        bypassing_caches(),
     ):
         try:
             replay.compile_graph(graph, {**OPTIONS, **(options or {})}, rewrites, sizing)

@@ -11,7 +11,7 @@ from torch._inductor import compile_fx
 import tunesmith
 from tests.compiler.test_dynamic import publish_range
 from tests.support import capture, plan_with, publish
-from tunesmith.compiler.replay import bypassing_caches
+from tunesmith.compiler.caches import bypassing_caches
 
 
 class Products(torch.nn.Module):

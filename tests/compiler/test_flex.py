@@ -18,7 +18,8 @@ from tests.flex_calls import (
     traced,
 )
 from tunesmith.codegen.flex import hook_for
-from tunesmith.compiler.replay import bypassing_caches, compile_graph
+from tunesmith.compiler.caches import bypassing_caches
+from tunesmith.compiler.replay import compile_graph
 from tunesmith.graph.regions import neighbourhood
 from tunesmith.graph.site import Site
 from tunesmith.lookup.plan import Plan

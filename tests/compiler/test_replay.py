@@ -9,7 +9,8 @@ from torch._dynamo.utils import counters
 from torch._inductor.utils import run_and_get_code
 
 from tests.support import capture, generated_code, plan_with, whole_problem
-from tunesmith.compiler.replay import bypassing_caches, compile_graph
+from tunesmith.compiler.caches import bypassing_caches
+from tunesmith.compiler.replay import compile_graph
 from tunesmith.rules.registry import registered
 from tunesmith.workers.bench import Bench
 

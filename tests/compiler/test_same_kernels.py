@@ -18,6 +18,7 @@ from tests.flex_calls import traced
 from tunesmith.capture.call import capture_calls
 from tunesmith.codegen.source import KernelSource
 from tunesmith.compiler import kernels, replay
+from tunesmith.compiler.caches import bypassing_caches
 from tunesmith.compiler.rewrites import Rewrites
 
 TRITON = {"cpu_backend": "triton", "compile_threads": 1}
@@ -44,7 +45,7 @@ def listing_kernels(found):
         mock.patch.object(GraphLowering, "compile_to_module", written),
         mock.patch.object(scheduler, "has_triton", lambda: True),
         mock.patch.object(_triton, "triton_hash_with_backend", lambda: "unused"),
-        replay.bypassing_caches(),
+        bypassing_caches(),
         kernels.editing_kernels(note),
     ):
         yield Rewrites("listed", edit_kernel=note)

@@ -11,7 +11,7 @@ import tunesmith
 from tests.support import capture, generated_code, plan_with, publish, whole_problem
 from tests.template_cases import Bottleneck, linear_gelu, templates_run
 from tunesmith.codegen.measured import recording
-from tunesmith.compiler.replay import bypassing_caches
+from tunesmith.compiler.caches import bypassing_caches
 from tunesmith.lookup.plan import Plan
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]

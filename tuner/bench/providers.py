@@ -17,7 +17,8 @@ from torch import Tensor
 from tunesmith.bench.cases import Case
 from tunesmith.bench.harness import Harness
 from tunesmith.bench.suite import EAGER, MAX_AUTOTUNE, TUNED, Function, Provider
-from tunesmith.compiler import hook, replay, triton_cache
+from tunesmith.compiler import hook, triton_cache
+from tunesmith.compiler.caches import collecting_artifacts
 from tunesmith.compiler.compilation import Compilation
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.modes import compiled_apart, noting_triton_kernels, without_recompile_limits
@@ -87,7 +88,7 @@ class ProviderCandidate:
             return Build()
         self.target.activate()
         started, loaded = time.perf_counter(), None
-        with replay.collecting_artifacts() as graphs, noting_triton_kernels() as kernels:  # noqa: SIM117
+        with collecting_artifacts() as graphs, noting_triton_kernels() as kernels:  # noqa: SIM117
             # Builders share a GPU, so Inductor would choose badly here, and memory may be short.
             with suppress(WouldBenchmark, torch.OutOfMemoryError), forbidding_benchmarks():
                 loaded = self._first_call()

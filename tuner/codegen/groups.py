@@ -13,6 +13,7 @@ from tunesmith.capture.convert import convert_with_nodes
 from tunesmith.codegen.offers import Offer, by_axis, grouped, listening
 from tunesmith.codegen.structure import site_key
 from tunesmith.compiler import replay
+from tunesmith.compiler.caches import bypassing_caches
 from tunesmith.compiler.origins import is_generated, is_view
 from tunesmith.compiler.schedule import Fused, Schedule, scheduling
 from tunesmith.compiler.trace import Trace
@@ -50,7 +51,7 @@ def find_groups(problem: GraphProblem, candidate: GraphCandidate) -> list[Group]
 
     problem.activate()
     with (
-        replay.bypassing_caches(),
+        bypassing_caches(),
         listening() as heard,
         scheduling(before_run, partial(time_once, device=problem.device)),
     ):

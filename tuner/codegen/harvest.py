@@ -10,7 +10,8 @@ from torch import Tensor
 from tunesmith.codegen import measured
 from tunesmith.codegen.problem import KernelCall, KernelProblem
 from tunesmith.codegen.source import KernelSource
-from tunesmith.compiler import kernels, replay
+from tunesmith.compiler import kernels
+from tunesmith.compiler.caches import bypassing_caches
 from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.samples import Remade, sample_of
@@ -78,7 +79,7 @@ def harvest_afresh(
     problem: GraphProblem, candidate: GraphCandidate
 ) -> tuple[list[HarvestedKernel], dict[str, Variant]]:
     """With the choices that stock benchmarks as it compiles, which a cached graph would hide."""
-    with replay.bypassing_caches(), measured.recording() as choices:
+    with bypassing_caches(), measured.recording() as choices:
         return harvest(problem, Marked.of(candidate)), choices
 
 

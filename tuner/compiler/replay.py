@@ -5,8 +5,7 @@ and backward, and saves and recomputes, as it does for the user.
 """
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +15,6 @@ from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd.functional_utils import from_fun, to_fun
 from torch._guards import TracingContext, tracing
 from torch._inductor import compile_fx, config
-from torch.compiler._cache import CacheArtifactManager
 
 from tunesmith.compiler import flex, upsampling
 from tunesmith.compiler.constraint import Constraint
@@ -226,21 +224,3 @@ def _program(step: _Step, compiled: Any, point: Point) -> Program:
         return results
 
     return program
-
-
-@contextmanager
-def collecting_artifacts() -> Iterator[list[bytes]]:
-    """Afterwards, the list holds the cache entries of what was compiled inside, if any."""
-    packed: list[bytes] = []
-    with CacheArtifactManager.with_fresh_cache():
-        yield packed
-        if saved := torch.compiler.save_cache_artifacts():
-            packed.append(saved[0])
-
-
-@contextmanager
-def bypassing_caches() -> Iterator[None]:
-    """Inside, every graph goes through code generation. Compiled kernels are still reused."""
-    graph_caches = config.patch(fx_graph_cache=False, fx_graph_remote_cache=False)
-    with graph_caches, functorch_config.patch(enable_autograd_cache=False):
-        yield

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tunesmith.compiler import generated_code, kernels, replay, triton_cache
+from tunesmith.compiler.caches import collecting_artifacts
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.digest import digest
@@ -81,7 +82,7 @@ class GraphCandidate:
         self.target.activate()
         # Here a benchmark would disturb the trials, and they it. The device's worker has its turn.
         with suppress(WouldBenchmark), forbidding_benchmarks():
-            with replay.collecting_artifacts() as artifacts, generated_code.recording() as code:
+            with collecting_artifacts() as artifacts, generated_code.recording() as code:
                 timed, checked, _ = self._compile()
             modules = (1 + bool(self.graph.gradients)) * (1 + (checked is not timed))
             artifact, binary = b"".join(artifacts), code.digest(modules)
