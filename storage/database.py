@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,7 +23,10 @@ class Database:
         *,
         writable: bool = False,
         patience: float = PATIENCE,
+        heard: Callable[[], None] = lambda: None,
     ) -> None:
+        """`heard` is called at each sign that a server is alive."""
+        self._heard = heard
         self.url = where if isinstance(where, sa.URL) else location.resolve(where)
         self.name = location.display(self.url)
         self._file = location.file_of(self.url)
@@ -86,7 +89,7 @@ class Database:
     def _new_engine(self, writable: bool) -> sa.Engine:
         file = self._file
         if file is None:
-            return postgres.engine(self.url)
+            return postgres.engine(self.url, self._heard)
         if writable and self.is_snapshot:
             raise StorageError(
                 f"{file} is a snapshot, which never changes. Name a database with --db; "

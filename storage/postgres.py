@@ -3,6 +3,7 @@
 import random
 import re
 import time
+from collections.abc import Callable
 
 import sqlalchemy as sa
 
@@ -15,8 +16,12 @@ _BUSY = re.compile("too many|connection slots|starting up")
 _LOCK = 0x74756E65  # any number that all of our sessions agree on
 
 
-def engine(url: sa.URL) -> sa.Engine:
-    return sa.create_engine(
+def engine(url: sa.URL, heard: Callable[[], None]) -> sa.Engine:
+    def hear_refusal(context: sa.engine.ExceptionContext) -> None:
+        if _BUSY.search(str(context.original_exception)):
+            heard()
+
+    server = sa.create_engine(
         url,
         pool_pre_ping=True,
         connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
@@ -24,6 +29,10 @@ def engine(url: sa.URL) -> sa.Engine:
         json_deserializer=from_strict_json,
         use_native_hstore=False,  # looking for it costs a query
     )
+    sa.event.listen(server, "connect", lambda *_: heard(), insert=True)
+    sa.event.listen(server, "checkout", lambda *_: heard())
+    sa.event.listen(server, "handle_error", hear_refusal)
+    return server
 
 
 def connect(server: sa.Engine, patience: float, *, has_answered: bool) -> sa.Connection:

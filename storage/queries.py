@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from tunesmith.storage import revocations
+from tunesmith.storage import misses, revocations
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import (
     MISS,
@@ -53,21 +53,22 @@ def current_plan(database: Database, target_key: str, graph_key: str) -> PlanRec
 
 
 def current_plans(
-    database: Database, target_key: str, graph_keys: Sequence[str]
+    database: Database, target_key: str, graph_keys: Sequence[str], last: int | None = None
 ) -> dict[str, PlanRecord]:
-    """The plans in force: the one query that a compile makes."""
-    given = {"target": target_key, "graphs": graph_keys}
-    found = _records(database, PlanRecord, _current_plans(database.format), given)
+    """The plans in force, now or when the plan `last` was the newest: a compile's one query."""
+    given = {"target": target_key, "graphs": graph_keys, "last": last}
+    query = _current_plans(database.format, is_pinned=last is not None)
+    found = _records(database, PlanRecord, query, given)
     return {plan.graph_key: plan for plan in found}
 
 
 @cache  # making the statement takes longer than running it
-def _current_plans(revision: str) -> sa.Select[Any]:
+def _current_plans(revision: str, *, is_pinned: bool) -> sa.Select[Any]:
     columns = [plans.c[field.name] for field in fields(PlanRecord)]
     return sa.select(*columns).where(
         plans.c.graph_key.in_(sa.bindparam("graphs", expanding=True)),
         plans.c.target_key == sa.bindparam("target"),
-        plan_is_in_force(revision),
+        plan_is_in_force(revision, sa.bindparam("last") if is_pinned else None),
     )
 
 
@@ -214,11 +215,9 @@ def overview(database: Database, most: int = 10) -> dict[str, Any]:
         .order_by(plans.c.id.desc())
         .limit(limit)
     )
-    misses = sa.select(tasks.c.label, tasks.c.definition).filter_by(kind=MISS)
-    misses = misses.order_by(tasks.c.id.desc()).limit(limit)
+    missed = misses.in_states(database, ["pending", "waiting"], most)
     by_status = sa.select(trials.c.status, sa.func.count()).group_by(trials.c.status)
     with database.read() as connection:
-        missed = connection.execute(misses).all()[::-1]
         return {
             "database": database.name,
             "is_snapshot": database.is_snapshot,
@@ -227,5 +226,5 @@ def overview(database: Database, most: int = 10) -> dict[str, Any]:
             "runs": [dict(row) for row in connection.execute(latest_runs).mappings()],
             "plans_in_force": connection.scalar(count.select_from(plans).where(in_force)),
             "plans": [dict(row) for row in connection.execute(latest_plans).mappings()],
-            "misses": [{"label": label, **miss} for label, miss in missed],
+            "misses": [*map(vars, missed)],
         }

@@ -61,10 +61,18 @@ def tune(
     Raises TunesmithError for bad input. The result prints as a table.
     """
     from tunesmith.capture.call import capture_call
-    from tunesmith.coordinator.process import run_apart
+    from tunesmith.coordinator.process import job_apart
     from tunesmith.coordinator.settings import Settings
     from tunesmith.errors import explained
+    from tunesmith.pending.keeping import keep_definitions
+    from tunesmith.storage.database import Database
 
     with explained():
         settings = Settings.checked(db, ray, budget, sampler)
-        return run_apart(capture_call(fn, example_inputs, compile_arguments, widen=widen), settings)
+        with job_apart(settings) as job:
+            workload = capture_call(
+                fn, example_inputs, compile_arguments, widen=widen, announce=job.announce
+            )
+            result = job.run(workload)
+        keep_definitions(workload, Database(settings.database, writable=True))
+        return result

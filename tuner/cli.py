@@ -1,12 +1,8 @@
 """The command line. Heavy imports wait inside the commands, so that help and errors are quick."""
 
-import math
 import signal
 import sys
 from dataclasses import asdict
-from enum import StrEnum
-from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,16 +10,16 @@ import typer
 
 from tunesmith.commands import benchmarking, viewing
 from tunesmith.commands import database as database_commands
+from tunesmith.commands.capturing import Capture, capturing
 from tunesmith.commands.shared import Db, Json, print_json, say
 from tunesmith.errors import TunesmithError, explained
-from tunesmith.script.launch import PATIENCE, Script
+from tunesmith.script.launch import Script
 from tunesmith.search.samplers import NAMES as SAMPLERS
 from tunesmith.search.samplers import checked_sampler
 from tunesmith.termination import exit_on_sigterm
 from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
-    from tunesmith.capture.workload import Workload
     from tunesmith.report.result import Result
 
 app = typer.Typer(
@@ -39,12 +35,10 @@ _INTERRUPTED = 128 + signal.SIGINT
 _OPTIONS_FIRST = {"allow_interspersed_args": False}  # what follows the script is the script's
 
 
-class Capture(StrEnum):
-    AUTO = "auto"
-    ALL = "all"
-
-
 ScriptName = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, or with -m a module.")]
+ScriptOrNone = Annotated[
+    str | None, typer.Argument(metavar="[SCRIPT]", help="A script, or with -m a module.")
+]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to it.")]
 Module = Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")]
 Ray = Annotated[
@@ -63,11 +57,20 @@ Sampler = Annotated[
 Widen = Annotated[
     bool, typer.Option("--widen", help="Cross and extend Triton kernels' block sizes.")
 ]
+Pending = Annotated[bool, typer.Option("--pending", help="Tune what lookups have missed.")]
+Watch = Annotated[bool, typer.Option("--watch", help="Keep tuning misses as they come.")]
+Stale = Annotated[
+    bool, typer.Option("--stale", help="Tune again what was tuned under another torch or Triton.")
+]
+AllowModule = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODULE", help="Import stored kernels from it. May be repeated."),
+]
 
 
 @app.command(context_settings=_OPTIONS_FIRST)
 def tune(
-    script: ScriptName,
+    script: ScriptOrNone = None,
     arguments: Arguments = None,
     module: Module = False,
     db: Db = None,
@@ -76,19 +79,42 @@ def tune(
     capture: CaptureMode = Capture.AUTO,
     widen: Widen = False,
     sampler: Sampler = None,
+    pending: Pending = False,
+    watch: Watch = False,
+    stale: Stale = False,
+    allow_module: AllowModule = None,
     as_json: Json = False,
 ) -> None:
-    """Run a script as python would, then tune what it compiled or autotuned."""
+    """Run a script as python would, then tune what it compiled or autotuned.
+
+    With --pending or --stale, tune from the database alone.
+    """
     from tunesmith.coordinator.settings import Settings
 
+    if (script is not None) + pending + stale != 1:
+        raise TunesmithError("Give one of SCRIPT, --pending and --stale.", 2)
+    if (watch and not pending) or (allow_module and script is not None):
+        raise TunesmithError("--watch needs --pending; --allow-module, that or --stale.", 2)
+    if script is None:
+        if module or widen or capture is not Capture.AUTO:
+            raise TunesmithError("-m, --capture and --widen need a script.", 2)
+        settings = Settings.checked(db, ray, budget, sampler)
+        from tunesmith.pending.command import Command
+
+        command = Command(settings, allow_module or [], as_json=as_json)
+        (command.watch if watch else command.tune_stale if stale else command.tune_pending)()
+        return
     program = Script(script, arguments or [], module)
     settings = Settings.checked(db, ray, budget, sampler)
-    with workspace() as folder:
-        workload = _capture(program, folder, capture, as_json, widen=widen)
-        from tunesmith.coordinator.job import run_job
+    with workspace() as folder, capturing(program, folder, capture, as_json, widen=widen) as it:
+        from tunesmith.coordinator.head_start import run_job_once_captured
 
-        result = run_job(workload, settings, folder)
+        result = run_job_once_captured(it, settings, folder)
+    from tunesmith.pending.keeping import keep_definitions
+    from tunesmith.storage.database import Database
+
     _report(result, as_json)
+    keep_definitions(it.workload, Database(settings.database, writable=True))
     if result.ending == "interrupted":
         raise typer.Exit(_INTERRUPTED)
 
@@ -122,10 +148,10 @@ def explain(
         database = Database(db)
     except NoDatabaseError:
         database = None
-    with workspace() as folder:
-        workload = _capture(program, folder, capture, as_json)
-    from tunesmith.report.assemble import graph_reports
+    with workspace() as folder, capturing(program, folder, capture, as_json) as it:
+        from tunesmith.report.assemble import graph_reports
 
+        workload = it.workload
     _report(Result(workload.name, graph_reports(database, workload), "explained"), as_json)
 
 
@@ -144,11 +170,10 @@ def profile(
 
     program = Script(script, arguments or [], module)
     settings = Settings.checked(db, ray, None)
-    with workspace() as folder:
-        workload = _capture(program, folder, capture, as_json)
+    with workspace() as folder, capturing(program, folder, capture, as_json) as it:
         from tunesmith.profile.job import run_profile
 
-        found = run_profile(workload, settings, folder)
+        found = run_profile(it.workload, settings, folder)
     from tunesmith.report.profile import profile_view
     from tunesmith.report.tables import show
 
@@ -190,31 +215,6 @@ def doctor(db: Db = None, ray: Ray = None, as_json: Json = False) -> None:
     if as_json:
         print_json([asdict(finding) for finding in findings])
     raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
-
-
-def _capture(
-    program: Script, folder: Path, mode: Capture, as_json: bool, *, widen: bool = False
-) -> "Workload":
-    patience = math.inf if mode is Capture.ALL else PATIENCE
-    # torch and its compiler take seconds to import, which the script's own run can hide.
-    meanwhile = partial(import_module, "tunesmith.report.assemble")
-    if not program.capture(
-        folder, patience, keep_stdout_clear=as_json, widen=widen, meanwhile=meanwhile
-    ):
-        say(
-            f"Stopped {program.name}, since {patience:.0f} s brought no new graph. "
-            "`--capture all` lets it run to its end."
-        )
-    from tunesmith.capture.folder import collect
-
-    workload = collect(folder, program.name, widen=widen)
-    if not (workload.graphs or workload.kernels):
-        raise TunesmithError(
-            f"{program.name} compiled nothing. It must call a function or module that "
-            "torch.compile has wrapped, with the default Inductor back end, compile an "
-            "exported program with AOTInductor, or launch an autotuned Triton kernel."
-        )
-    return workload
 
 
 def _report(result: "Result", as_json: bool) -> None:

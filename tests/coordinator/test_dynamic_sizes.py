@@ -1,7 +1,6 @@
 """Scenarios 19 and 20, with real workers: a length that differs on every call, and a far one."""
 
 import random
-import threading
 
 import torch
 from torch._dynamo.utils import counters
@@ -10,6 +9,7 @@ import tunesmith
 from tests.support import cli, succeeded
 from tunesmith.capture.call import capture_calls
 from tunesmith.coordinator.subject import untuned_subjects
+from tunesmith.lookup.outbox import outbox
 from tunesmith.rules import distance
 from tunesmith.storage.database import Database
 
@@ -53,14 +53,10 @@ def test_a_plan_covers_the_sizes_seen_and_a_far_size_is_a_recorded_miss(tune, db
     torch._dynamo.reset()
     counters.clear()
     tunesmith.enable(db)
-    threads = set(threading.enumerate())
     assert [runs_stock(length) for length in (3000, 100, 173, 300, 7)] == [1, 0, 0, 0, 1]
     assert counters["stats"]["unique_graphs"] == 1
-    for thread in set(threading.enumerate()) - threads:
-        thread.join(5)
-    assert "distances ran as stock at the untuned sizes 3000" in succeeded(
-        cli("status", "--db", db)
-    )
+    outbox.flush(30)
+    assert "at sizes 7 to 3000, missed 1 time" in succeeded(cli("status", "--db", db))
 
     near, far = tune(workload([200, 1000]))
     assert (near.note.split(",")[0], far.note.split(",")[0]) == (

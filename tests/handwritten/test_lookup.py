@@ -104,7 +104,7 @@ def test_a_far_size_is_stocks_and_is_recorded(db):
     deadline = time.monotonic() + 20
     while not (misses := queries.overview(Database(db))["misses"]) and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert [(miss["label"], miss["sizes"]) for miss in misses] == [("double", [200])]
+    assert [(miss["label"], miss["sizes"]) for miss in misses] == [("double", [[200]])]
     assert "other sizes: 40" in why(db, lambda: doubled(kernel, 200))
 
 

@@ -14,8 +14,7 @@ from alembic.script import ScriptDirectory
 
 from tests.storage.contents import TARGET, in_force, journal_at, tune_graph, variant
 from tunesmith.handwritten.stored import DescribedTarget
-from tunesmith.lookup.misses import Misses
-from tunesmith.storage import migrations, queries, schema
+from tunesmith.storage import migrations, misses, queries, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import NoDatabaseError, StorageError
 from tunesmith.storage.journal import Journal, add_tasks
@@ -72,7 +71,7 @@ def test_every_query_gives_back_what_was_written(place):
     database, starts = Database(place, writable=True), [replace(TASK, key=k) for k in "ab"]
     assert [add_tasks(database, TARGET, each) for each in (starts[:1], starts, [])] == [1, 1, 0]
     task = Journal(database, "later").add_task(TARGET, TaskRecord("mm", "", "", {}, "f", {"m": 2}))
-    Misses(database.url, TARGET, "graph", "forward")._write((8,))
+    misses.record(database, [misses.Sighting(TARGET, "graph", "graph", "forward", "", 1, [(8,)])])
     database = Database(place)
     plan = queries.current_plan(database, TARGET.key, "graph")
     assert plan.choices == {"mm": variant("new")}
@@ -104,7 +103,7 @@ def test_every_query_gives_back_what_was_written(place):
     overview = queries.overview(database)
     assert (overview["tasks"], overview["trials"]) == (3, {"ok": 6, "wrong": 2})
     assert (overview["plans_in_force"], overview["plans"][0]["target"]) == (1, TARGET.description)
-    assert overview["misses"] == [{"label": "forward", "graph": "graph", "sizes": [8]}]
+    assert [(miss["label"], miss["sizes"]) for miss in overview["misses"]] == [("forward", [[8]])]
     run = overview["runs"][1]
     assert (run["ending"], run["trials"], run["created"].tzinfo) == ("finished", 4, UTC)
     assert timedelta(0) < datetime.now(UTC) - run["created"] < timedelta(hours=1)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.storage.contents import TARGET, everything, journal_at, tune_graph, variant
 from tunesmith.lookup.service import Lookup
-from tunesmith.storage import queries
+from tunesmith.storage import misses, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
 from tunesmith.storage.records import TaskRecord, TrialRecord
@@ -41,7 +41,8 @@ def test_a_read_only_role_is_enough_for_lookups(server, place, command, tmp_path
     before, reader = everything(place), place.replace("owner", "reader")
     lookup = Lookup(reader)
     assert lookup.stored_choices(TARGET.key, ["graph"]) == [{"mm": variant("fast")}]
-    lookup.misses(TARGET, "graph", "forward")._write((8,))
+    assert misses.standing(Database(reader), TARGET.key, "graph") == "unrecordable"
+    assert misses.standing(Database(place), TARGET.key, "graph") == "new"
     assert command("status", reader)["plans_in_force"] == 1
     assert "1 plan" in command("export", reader, tmp_path / "snapshot", text=True)
     with pytest.raises(StorageError, match="permission denied"):
@@ -54,7 +55,7 @@ def test_a_lookup_waits_for_a_free_connection_and_keeps_none(server, place):
     options = f"connection limit 1 in role pg_read_all_data password '{server.password}'"
     server.execute(f"create role crowd login {options}")
     taken = psycopg.connect(crowded := place.replace("owner", "crowd"))
-    threading.Timer(0.1, taken.close).start()
+    threading.Timer(2.5, taken.close).start()  # longer than a silent server is waited for
     lookups = [Lookup(crowded) for _ in range(2)]
     assert all(each.stored_choices(TARGET.key, ["graph"]) for each in lookups)
 

@@ -16,7 +16,9 @@ from tests.storage.contents import (
 from tunesmith.errors import TunesmithError
 from tunesmith.lookup.service import Lookup
 from tunesmith.space.ranges import SizeRange, Span, range_keys
+from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
+from tunesmith.storage.misses import may_record
 from tunesmith.storage.records import PlanRecord
 
 
@@ -47,7 +49,7 @@ def test_nothing_writes_to_it_or_waits_for_a_lock_on_it(db, snapshot, command):
     with closing(sqlite3.connect(snapshot, isolation_level=None)) as holder:
         holder.execute("BEGIN EXCLUSIVE")
         assert lookup.stored_choices(TARGET.key, ["graph"])
-    assert lookup.misses(TARGET, "graph", "forward") is None
+    assert not may_record(Database(snapshot))
     assert "(a snapshot): 1 plan" in command("status", snapshot, text=True)
     for name, *arguments in [
         ("import", db),

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tunesmith.capture.announcements import Announce
 from tunesmith.capture.handler import Capturing
 from tunesmith.capture.workload import Workload
 from tunesmith.compiler import hook
@@ -21,6 +22,7 @@ def capture_call(
     compile_arguments: dict[str, Any],
     *,
     widen: bool = False,
+    announce: Announce = lambda _: None,
 ) -> Workload:
     """Outputs that require gradients are taken to get them."""
     if isinstance(function, torch.export.ExportedProgram):
@@ -32,7 +34,7 @@ def capture_call(
         function = torch.compile(function, **compile_arguments)
     elif compile_arguments:
         raise TunesmithError(f"{name} is compiled already, so it takes no torch.compile arguments.")
-    return capture_calls(name, lambda: function(*inputs), widen=widen)
+    return capture_calls(name, lambda: function(*inputs), widen=widen, announce=announce)
 
 
 def _capture_export(
@@ -47,8 +49,14 @@ def _capture_export(
     return _workload(export.name, capturing)
 
 
-def capture_calls(name: str, program: Callable[[], object], *, widen: bool = False) -> Workload:
-    capturing = Capturing(widen=widen)
+def capture_calls(
+    name: str,
+    program: Callable[[], object],
+    *,
+    widen: bool = False,
+    announce: Announce = lambda _: None,
+) -> Workload:
+    capturing = Capturing(widen=widen, announce=announce)
     hook.forget_compiled_code()
     previous = hook.set_handler("capture", capturing)
     try:

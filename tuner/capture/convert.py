@@ -15,7 +15,7 @@ from tunesmith.compiler.trace import Trace
 from tunesmith.graph import operators
 from tunesmith.graph.flex import FlexCall
 from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, INPUT, TANGENT, Graph, Node, Ref, thawed
-from tunesmith.graph.samples import Kept, Sample, sample_of
+from tunesmith.graph.samples import Kept, Remade, Sample, sample_of
 from tunesmith.graph.spec import TensorSpec, plain
 from tunesmith.graph.symbolic import SymbolicFloat, is_traced, known
 
@@ -28,6 +28,10 @@ def convert(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[int, int]]:
     return converter.run(), converter.samples, converter.places
 
 
+def convert_without_values(trace: Trace) -> Graph:
+    return _Converter(trace, reads_values=False).run()
+
+
 def convert_with_nodes(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[fx.Node, int]]:
     """The graph; its samples; and the index there of each traced node that is not a number."""
     converter = _Converter(trace)
@@ -35,8 +39,8 @@ def convert_with_nodes(trace: Trace) -> tuple[Graph, dict[int, Sample], dict[fx.
 
 
 class _Converter:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, *, reads_values: bool = True) -> None:
+        self._trace, self._reads_values = trace, reads_values
         self._nodes: list[Node] = []
         self.indices: dict[fx.Node, int] = {}
         self._updates: dict[int, int] = {}
@@ -63,7 +67,8 @@ class _Converter:
             node = Node(TANGENT if "tangents" in source.name else INPUT, result)
             if result and source in self._trace.places:
                 self.places[index] = self._trace.places[source]
-                self.samples[index] = sample_of(self._trace.inputs[self.places[index]])
+                given = self._trace.inputs[self.places[index]]
+                self.samples[index] = sample_of(given) if self._reads_values else Remade()
         elif source.op == "get_attr":
             node = self._constant(index, _attribute(source))
         else:
@@ -76,7 +81,7 @@ class _Converter:
             kwargs = {"dtype": spec.dtype, "device": torch.device(spec.device)}
             return Node("aten.full.default", spec, [[], value.item()], kwargs)
         if spec:
-            self.samples[index] = Kept(value.detach().cpu())
+            self.samples[index] = Kept(value.detach().cpu()) if self._reads_values else Remade()
         return Node(INPUT, spec)
 
     def _call(self, source: fx.Node, result: Any) -> Node:

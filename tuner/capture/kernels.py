@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from tunesmith.capture.announcements import Announce, Announcement
 from tunesmith.capture.launches import Launch, captured_launch
 from tunesmith.compiler import autotuners, best_config
 from tunesmith.compiler.triton_launch import UNBUILDABLE, UNFIT, are_real, launch
@@ -22,9 +23,15 @@ _MOST_CONSTANTS = 4  # sets of compile-time arguments that are tuned under one k
 
 
 class KernelRecorder:
-    def __init__(self, *, widen: bool, after_call: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        *,
+        widen: bool,
+        after_call: Callable[[], None] = lambda: None,
+        announce: Announce = lambda _: None,
+    ) -> None:
         self.launches: dict[Place, CapturedLaunch] = {}
-        self._after_call = after_call
+        self._after_call, self._announce = after_call, announce
         self._calls: Counter[Place] = Counter()
         self._widen = widen
         self._autotuners: dict[Place, Any] = {}
@@ -68,6 +75,7 @@ class KernelRecorder:
         return None
 
     def take(self, launch: Launch) -> CapturedLaunch:
+        self._announce(Announcement(launch.site.target, launch.site.plan_key, is_kernel=True))
         return captured_launch(launch, widen=self._widen)
 
     def keep(self, captured: CapturedLaunch, autotuner: Any) -> Place:

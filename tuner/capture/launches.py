@@ -19,6 +19,7 @@ from tunesmith.handwritten.listed import Listed
 from tunesmith.handwritten.recipe import CANNOT_REBUILD, Call, Recipe
 from tunesmith.handwritten.signatures import extents_digest
 from tunesmith.handwritten.site import Site
+from tunesmith.pending.launches import launch_definition
 from tunesmith.workers.errors import describe
 
 _BFLOAT16, _TF32 = 2.0**-7, 2.0**-10  # their epsilons; TF32 has float16's
@@ -40,6 +41,7 @@ def captured_launch(launch: Launch, *, widen: bool) -> CapturedLaunch:
     captured = CapturedLaunch(site, extents_digest(kernel.named(launch.args, launch.kwargs)))
     if obstacle := _obstacle(launch):
         return replace(captured, skipped=obstacle)
+    captured = replace(captured, definition=launch_definition(kernel, launch.args, launch.kwargs))
     try:
         with triton_launch.unobserved():
             return replace(captured, specimen=_specimen(launch, widen))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tunesmith.capture.seen import Seen
 from tunesmith.capture.workload import CapturedGraph
+from tunesmith.compiler.compilation import carried_key
 from tunesmith.space.ranges import MOST_RANGES, Span, range_keys
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
@@ -21,7 +22,16 @@ class Portion:
     span: Span | None = None
 
 
+def under_key_in_use(captured: CapturedGraph, database: Database) -> CapturedGraph:
+    """Its plans may have been carried over from another version of torch."""
+    keys = captured.key, carried_key(captured.program, captured.options)
+    slots = {slot: key for key in keys for slot in (key, *range_keys(key))}
+    used = {slots[slot] for slot in queries.current_plans(database, captured.target.key, [*slots])}
+    return replace(captured, key=next((key for key in keys if key in used), captured.key))
+
+
 def portions(captured: CapturedGraph, database: Database) -> list[Portion]:
+    captured = under_key_in_use(captured, database)
     if captured.seen is None or captured.graph is None:
         return [Portion(captured, queries.current_plan(database, *captured.identity))]
     plans = queries.current_plans(database, captured.target.key, range_keys(captured.key))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tunesmith.capture.announcements import Announce, Announcement
 from tunesmith.capture.convert import convert
 from tunesmith.capture.ladder import ladder
 from tunesmith.capture.seen import Example, Seen
@@ -23,25 +24,22 @@ Watch = Callable[[Sequence[Any]], None]
 
 
 class Recorder:
-    def __init__(self, after_call: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, after_call: Callable[[], None] = lambda: None, announce: Announce = lambda _: None
+    ) -> None:
         self.graphs: dict[Identity, CapturedGraph] = {}
         self.calls: Counter[Identity] = Counter()
         self.ran_backward: set[Identity] = set()
         self.seen: dict[Identity, Seen] = {}
         self._places: dict[Identity, dict[int, int]] = {}  # for input nodes, among the arguments
-        self._after_call = after_call
+        self._after_call, self._announce = after_call, announce
 
     def __call__(self, compilation: Compilation) -> Any:
         if not compilation.is_ours:
             return compilation.stock()
-        captured = CapturedGraph(
-            compilation.name,
-            compilation.key,
-            compilation.target,
-            compilation.options,
-            skipped=compilation.obstacle,
-            exported=compilation.is_exported,
-        )
+        captured = CapturedGraph.of(compilation)
+        if not captured.skipped:
+            self._announce(Announcement(captured.target, captured.key, is_kernel=False))
         module, sizes = private_copy(compilation.flat_module), compilation.sizes
         compiled = compilation.stock()
 

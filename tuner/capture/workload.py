@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tunesmith.capture.seen import Seen
+from tunesmith.compiler.compilation import Compilation
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.samples import Sample
 from tunesmith.graph.symbolic import Point
@@ -26,6 +27,20 @@ class CapturedGraph:
     calls: int = 0
     seen: Seen | None = None  # if its sizes are dynamic
     exported: bool = False  # then one binary serves all of its sizes
+    program: str = ""  # its key but for the options
+
+    @classmethod
+    def of(cls, compilation: Compilation) -> "CapturedGraph":
+        """Before it is compiled or traced."""
+        return cls(
+            compilation.name,
+            compilation.key,
+            compilation.target,
+            compilation.options,
+            skipped=compilation.obstacle,
+            exported=compilation.is_exported,
+            program=compilation.program,
+        )
 
     @property
     def identity(self) -> Identity:
@@ -58,3 +73,4 @@ class Workload:
     rules: Rules
     kernels: list[CapturedLaunch] = field(default_factory=list)  # handwritten ones
     widen: bool = False  # their spaces
+    values_are_made_up: bool = False  # then a check that proves nothing is left for a capture

@@ -101,13 +101,27 @@ class Compilation:
     @cached_property
     def key(self) -> str:
         """The same for equal programs, whatever their names and paths. It costs no trace."""
+        return digest(*self._described, self.options)
+
+    @cached_property
+    def program(self) -> str:
+        """Its key but for Inductor's options, which differ in every version of torch."""
+        return digest(*self._described)
+
+    @property
+    def keys(self) -> tuple[str, str]:
+        """What its plans may be stored under. The first that has any counts."""
+        return self.key, carried_key(self.program, self.options)
+
+    @cached_property
+    def _described(self) -> tuple[Any, Any]:
         from tunesmith.compiler.graph_key import describe
 
         device = self.target.device
         autocast = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
         modes = [self._setting, autocast, str(torch.get_default_dtype())]
         sizes = self.sizes.description if self.is_dynamic else None
-        return digest(describe(self.flat_module, self.flat_inputs, sizes), modes, self.options)
+        return describe(self.flat_module, self.flat_inputs, sizes), modes
 
     @property
     def _setting(self) -> Any:
@@ -115,8 +129,7 @@ class Compilation:
 
     @cached_property
     def target(self) -> Target:
-        gpus = [device.index for device in self._devices if device.type == "cuda"]
-        return Target.current("cuda", gpus[0]) if gpus else Target.current("cpu")
+        return Target.among(self._devices)
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -125,7 +138,7 @@ class Compilation:
 
         if others := {device.type for device in self._devices} - set(DEVICES):
             return f"it runs on {', '.join(sorted(others))}"
-        if sum(device.type == "cuda" for device in self._devices) > 1:
+        if sum(device.type != "cpu" for device in self._devices) > 1:
             return "it spans several GPUs"
         if self.is_dynamic and self.values is None and not _is_cut_by_ddp():
             return "it has dynamic sizes, and was compiled for fake tensors"
@@ -148,6 +161,11 @@ class Compilation:
         computed = (node.meta.get("example_value") for node in self.flat_module.graph.nodes)
         values = [*self.flat_inputs, *computed]
         return {value.device for value in values if isinstance(value, torch.Tensor)}
+
+
+def carried_key(program: str, options: dict[str, Any]) -> str:
+    """A graph's key that can be made without the graph, as after an upgrade."""
+    return digest(program, options)
 
 
 def _is_cut_by_ddp() -> bool:

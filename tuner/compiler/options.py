@@ -32,6 +32,12 @@ def options_in_force(patches: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
+def changed_in(options: Mapping[str, Any]) -> list[str]:
+    """Those that do not have their default."""
+    entries = vars(config)["_config"]
+    return [name for name, v in options.items() if name in entries and v != entries[name].default]
+
+
 def as_patches(options: Mapping[str, Any]) -> dict[str, Any]:
     """What this process must change to compile with these options."""
     return {name: value for name, value in options.items() if getattr(config, name) != value}

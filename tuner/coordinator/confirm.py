@@ -36,7 +36,7 @@ async def confirm(subject: Subject, proposals: list[Proposal], services: Service
         try:
             await confirmation.run(proposals)
         except TrialError as error:
-            subject.unfinished |= not error.is_final
+            subject.unfinished |= not error.is_final or services.values_are_made_up
             _drop(subject, proposals, f"the whole graph cannot be checked: {error}")
         except asyncio.CancelledError:
             chosen, sites = subject.plan.choices, subject.sites

@@ -95,7 +95,8 @@ class _Deciding:
         except TrialError as error:
             self._record_failure(STOCK, error)
             note = f"skipped: stock cannot be checked here: {error}"
-            searched = space_key if error.is_final else None
+            is_final = error.is_final and not self._services.values_are_made_up
+            searched = space_key if is_final else None
             return DecisionRecord(self._task_id, STOCK.to_json(), searched, note=note)
         self._stake.settle(self._seated.baseline.seconds)
         await self._search.run(self._task.space, seeds)

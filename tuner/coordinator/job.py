@@ -3,7 +3,8 @@
 import asyncio
 import os
 import time
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ from tunesmith.coordinator.tuning import tune_subjects
 from tunesmith.report.assemble import graph_reports
 from tunesmith.report.progress import Progress
 from tunesmith.report.result import Ending, Result
-from tunesmith.report.spent import PoolUse
+from tunesmith.report.spent import PoolUse, Spent
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
 from tunesmith.target import INTERPRETED, Target, one_of_each_kind
@@ -38,22 +39,14 @@ _KERNELS_SHARE = 0.4  # of the budget, where there are graphs too
 
 def run_job(workload: Workload, settings: Settings, folder: Path) -> Result:
     """Tune what has no finished plan. It needs the main thread, and a process without Ray."""
-    started, clock, progress = time.monotonic(), Clock(settings.budget), Progress()
-    database = Database(settings.database, writable=True)
-    ending: Ending = "nothing to do"
-    spent = None
-    subjects, kernels = untuned_subjects(workload, database), _untuned_kernels(workload, database)
-    if subjects or kernels:
-        journal = Journal(database, workload.name, graphs_of(workload, database))
-        job = _Job(workload, subjects, kernels, journal, clock, progress, settings)
-        ending = "failed"
-        try:
-            ending = job.run(folder)
-        finally:
-            spent = progress.spent()
-            journal.end(ending, time.monotonic() - started, asdict(spent), progress.to_json())
-    graphs = graph_reports(database, workload)
-    return Result(workload.name, graphs, ending, progress.trials, time.monotonic() - started, spent)
+    with Job(settings) as job:
+        if job.begin(workload):
+            run_on_cluster(settings.ray, folder, job.tune, job.winds_down)
+    return job.result()
+
+
+def preload_for(*, graphs: object, kernels: object) -> list[str]:
+    return (PRELOAD if graphs else []) + (_KERNEL_PRELOAD if kernels else [])
 
 
 def _untuned_kernels(workload: Workload, database: Database) -> "list[KernelSubject]":
@@ -66,69 +59,98 @@ def _untuned_kernels(workload: Workload, database: Database) -> "list[KernelSubj
     return untuned_kernels(workload, database)
 
 
-@dataclass(frozen=True)
-class _Job:
-    workload: Workload
-    subjects: list[Subject]
-    kernels: "list[KernelSubject]"
-    journal: Journal
-    clock: Clock
-    progress: Progress
-    settings: Settings
+class Job:
+    """Once it has begun, an interrupt ends its `with` quietly, and shows in its result."""
 
-    def run(self, folder: Path) -> Ending:
-        try:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.progress = settings, Progress()
+        self._running = ExitStack()
+        self._ending: Ending = "nothing to do"
+        self._has_begun = self._is_cut_off = False
+        self._spent: Spent | None = None
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def begin(self, workload: Workload) -> bool:
+        """Start the budget. False if there is nothing to tune."""
+        self._started, self.clock = time.monotonic(), Clock(self.settings.budget)
+        self.progress.begin()
+        self.workload, database = workload, Database(self.settings.database, writable=True)
+        self._database = database
+        self.subjects = untuned_subjects(workload, database)
+        self.kernels = _untuned_kernels(workload, database)
+        if self.subjects or self.kernels:
+            self.journal = Journal(database, workload.name, graphs_of(workload, database))
+            self._has_begun = True
             # The search's matrices are small, and idle threads would spin on the builders' cores.
-            one_thread = threadpool_limits(1, "blas")
-            beating = heartbeat(self.journal, self.progress)
-            with one_thread, self.progress.shown(self.clock), beating:
-                is_in_time = run_on_cluster(self.settings.ray, folder, self._tune, self._winds_down)
-        except KeyboardInterrupt:
-            return "interrupted"
-        if self.clock.interrupted:
-            return "interrupted"
-        left = [each.unfinished for each in self.subjects] + [k.unfinished for k in self.kernels]
-        return "unfinished" if any(left) or not is_in_time else "finished"
+            self._running.enter_context(threadpool_limits(1, "blas"))
+            self._running.enter_context(self.progress.shown(self.clock))
+            self._running.enter_context(heartbeat(self.journal, self.progress))
+        return self._has_begun
 
-    def _winds_down(self) -> bool:
-        if self.clock.interrupted or not self.progress.trials:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool | None:
+        self._running.close()
+        if not self._has_begun:
+            return None
+        if kind is KeyboardInterrupt or (kind is None and self.clock.interrupted):
+            self._ending = "interrupted"
+        elif kind:
+            self._ending = "failed"
+        else:
+            left = [*(s.unfinished for s in self.subjects), *(k.unfinished for k in self.kernels)]
+            self._ending = "unfinished" if any(left) or self._is_cut_off else "finished"
+        self._spent, seconds = self.progress.spent(), time.monotonic() - self._started
+        self.journal.end(self._ending, seconds, asdict(self._spent), self.progress.to_json())
+        return kind is KeyboardInterrupt
+
+    def result(self) -> Result:
+        graphs, trials = graph_reports(self._database, self.workload), self.progress.trials
+        seconds = time.monotonic() - self._started
+        return Result(self.workload.name, graphs, self._ending, trials, seconds, self._spent)
+
+    def winds_down(self) -> bool:
+        if not self.progress.trials or self.clock.interrupted:
             return False
         self.clock.interrupted = True
         self.progress.say("Confirming what was found. Ctrl-C again stops at once.")
         return True
 
-    async def _tune(self) -> bool:
-        """False if the budget's cutoff ended it."""
+    async def tune(self, early: Pool | None = None) -> None:
+        """`early` was started on a guess, and is stopped if that was wrong."""
         try:
             async with asyncio.timeout_at(self.clock.cutoff):
-                await self._tune_on_each_kind()
+                await self._tune_on_each_kind(early)
         except TimeoutError:
-            return False
+            self._is_cut_off = True
         finally:
             self.progress.stage = "stopping workers"
-        return True
 
-    async def _tune_on_each_kind(self) -> None:
+    async def _tune_on_each_kind(self, early: Pool | None) -> None:
         """A model that the cluster lacks is reported once the others have had their turn."""
         graphs = [each.captured.target for each in self.subjects]
         missing = []
         for target in one_of_each_kind([*graphs, *(each.site.target for each in self.kernels)]):
             try:
-                await self._tune_on(target)
+                await self._tune_on(target, early)
             except NoDevice as error:
                 missing.append(str(error))
         if missing:
             raise NoDevice(" ".join(missing))
 
-    async def _tune_on(self, target: Target) -> None:
+    async def _tune_on(self, target: Target, early: Pool | None) -> None:
         graphs = [each for each in self.subjects if each.captured.target.kind == target.kind]
         kernels = [each for each in self.kernels if each.site.target.kind == target.kind]
-        preload = (PRELOAD if graphs else []) + (_KERNEL_PRELOAD if kernels else [])
+        preload = preload_for(graphs=graphs, kernels=kernels)
+        if early and not early.serves(target, preload):
+            early.stop()
+            early = None
         started, progress = time.monotonic(), self.progress
         progress.stage = "starting workers"
-        with Pool(target, preload, progress.say) as pool:
+        with early or Pool(target, preload, progress.say) as pool:
             await pool.ready()
             services = Services.of(pool, self.journal, self.clock, progress, self.settings.sampler)
+            services = replace(services, values_are_made_up=self.workload.values_are_made_up)
 
             def use() -> PoolUse:
                 up = time.monotonic() - started

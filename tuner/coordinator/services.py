@@ -30,6 +30,7 @@ class Services:
     leases: Leases
     sampler: str
     search_end: float = math.inf  # of one task's turn
+    values_are_made_up: bool = False  # then a failed check is not the last word
 
     @classmethod
     def of(

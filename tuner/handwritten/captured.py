@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # a job with no such kernel needs no Triton
     from tunesmith.handwritten.configs import Choices
     from tunesmith.handwritten.contents import Contents
     from tunesmith.handwritten.recipe import Recipe
+    from tunesmith.storage.misses import Definition
 
 Place = tuple[str, str, Sizes, str]  # a target's key, a plan's, and an entry's sizes and constants
 Usage = dict[Place, tuple[int, bool]]  # calls, and whether its choice may be passed on
@@ -37,6 +38,7 @@ class CapturedLaunch:
     launched: Variant | None = None  # the first configuration that compiled
     calls: int = 0
     is_passed_on: bool = False  # its library may launch another kernel with its `best_config`
+    definition: "Definition | None" = None  # for tuning it again without the script
 
     def choices(self) -> "Choices":
         """Raises TrialError if its constraints cannot be rebuilt."""

@@ -33,6 +33,10 @@ class Site:
         return tuple(self.sizes.values())
 
     @property
+    def miss_key(self) -> str:
+        return f"{self.plan_key}{list(self.point)}"
+
+    @property
     def label(self) -> str:
         key = [f"{name}={value}" for name, value in {**self.sizes, **self.key}.items()]
         first = next(iter(self.dtypes.values()), "").replace("torch.", "")

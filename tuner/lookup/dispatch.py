@@ -12,7 +12,7 @@ from tunesmith.compiler.constraint import Constraint
 from tunesmith.compiler.dynamic import REMEMBERED_SIZES, DynamicSizes
 from tunesmith.compiler.piece import Piece
 from tunesmith.graph.symbolic import Point
-from tunesmith.space.ranges import SizeRange, Sizes
+from tunesmith.space.ranges import SizeRange
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ def dispatching(
     routes: Sequence[Route],
     sizes: DynamicSizes,
     seen: Sequence[SizeRange],
-    record_miss: Callable[[Sizes], None],
+    record_miss: Callable[[Point], None],
 ) -> Callable[..., Any]:
     if isinstance(stock, Piece):
         stock.dispatch = dispatching(stock.stock, routes, sizes, seen, record_miss)
         return stock
-    measured, of_call = sizes.measured, sizes.reader
+    of_call = sizes.reader
 
     @functools.lru_cache(maxsize=REMEMBERED_SIZES)
     def code_for(point: Point) -> Callable[..., Any]:
@@ -40,7 +40,7 @@ def dispatching(
             if point in route.won and route.assumed.holds(point):
                 return route.compiled
         if not any(point in each for each in seen):
-            record_miss(point[:measured])
+            record_miss(point)
         return stock
 
     @functools.wraps(stock)

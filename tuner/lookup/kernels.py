@@ -11,6 +11,7 @@ from tunesmith.handwritten.kernel import Kernel
 from tunesmith.handwritten.plan import Entry, KernelPlan, usable
 from tunesmith.handwritten.signatures import Reader, extents_digest
 from tunesmith.handwritten.site import Site
+from tunesmith.lookup.kernel_misses import KernelMisses
 from tunesmith.lookup.warning import warn_once
 from tunesmith.space.variant import STOCK, Variant
 from tunesmith.workers.errors import describe
@@ -23,7 +24,7 @@ class KernelLookup:
     def __init__(self, lookup: "Lookup") -> None:
         self.lookup = lookup
         self._plans: dict[tuple[str, str], KernelPlan | None] = {}
-        self._misses: dict[tuple[str, str], Any] = {}
+        self._misses = KernelMisses()
         self.loans = autotuners.Loans()
 
     def launcher(self, autotuner: Any, stock: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -43,7 +44,8 @@ class KernelLookup:
             entries = [*plan.covering(site.point, site.constants)] if plan else []
             if found := list(_options(kernel, site, entries, args, kwargs)):
                 return found
-            self._record_miss(site)
+            if self.lookup.may_record and not any(entry.searched for entry in entries):
+                self._misses.record(self.lookup.source, kernel, site, args, kwargs)
         return []
 
     def traced_choice(
@@ -75,15 +77,6 @@ class KernelLookup:
             finally:
                 self._plans.setdefault(key, None)  # it is asked for once, whatever comes of it
         return self._plans[key]
-
-    def _record_miss(self, site: Site) -> None:
-        key = site.target.key, site.plan_key
-        if key not in self._misses:
-            exact = " ".join(f"{name}={value}" for name, value in site.key.items())
-            label = f"{site.name} {exact}".strip()
-            self._misses[key] = self.lookup.misses(site.target, site.plan_key, label)
-        if misses := self._misses[key]:
-            misses.record(site.point)
 
     def withdraw(self) -> None:
         self.loans.withdraw()

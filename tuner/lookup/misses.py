@@ -1,52 +1,74 @@
-"""Recording sizes that no plan was tuned for, in the background and only if it can be done."""
+"""A graph's miss: counted, defined if it is new, and with the sizes of its untuned calls."""
 
-import atexit
-import threading
-import time
-from contextlib import suppress
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from tunesmith.digest import digest
-from tunesmith.space.ranges import Sizes, octaves
-from tunesmith.storage.database import Database
-from tunesmith.storage.errors import StorageError
-from tunesmith.storage.journal import add_task
-from tunesmith.storage.records import MISS, TaskRecord
-from tunesmith.storage.schema import REVISIONS
-from tunesmith.target import Target
+from tunesmith.lookup.outbox import outbox, program_name
+from tunesmith.space.ranges import SizeRange, Sizes, octaves
+from tunesmith.storage.misses import Sighting
 
-_PATIENCE = 0.5  # seconds for a lock, and for all the writes at the program's exit
-_writers: list[threading.Thread] = []
+if TYPE_CHECKING:
+    from tunesmith.compiler.compilation import Compilation
+    from tunesmith.compiler.dynamic import DynamicSizes
+
+_MOST_OCTAVES = 64
 
 
-class Misses:
-    """One graph's. The first size in each power of two stands for the rest."""
-
-    def __init__(self, url: sa.URL, target: Target, graph_key: str, name: str) -> None:
-        self._url, self._target, self._graph_key, self._name = url, target, graph_key, name
-        self._recorded: set[Sizes] = set()
-
-    def record(self, sizes: Sizes) -> None:
-        if octaves(sizes) not in self._recorded:
-            self._recorded.add(octaves(sizes))
-            writer = threading.Thread(target=self._write, args=[sizes], daemon=True)
-            with suppress(RuntimeError):  # no thread is to be had, as while Python exits
-                writer.start()
-                _writers.append(writer)
-
-    def _write(self, sizes: Sizes) -> None:
-        key = digest(MISS, self._graph_key, octaves(sizes))
-        miss = TaskRecord(key, MISS, self._name, {"graph": self._graph_key, "sizes": sizes})
-        with suppress(StorageError):
-            # A file that has gone is not made again, nor an older format taken from its readers.
-            if Database(self._url, patience=_PATIENCE).format == REVISIONS[-1]:
-                database = Database(self._url, writable=True, patience=_PATIENCE)
-                add_task(database, self._target, miss)
+def sighting_of(compilation: "Compilation", key: str) -> Sighting:
+    return Sighting(compilation.target, key, "graph", compilation.name, program_name())
 
 
-@atexit.register
-def _wait_for_writers() -> None:
-    deadline = time.monotonic() + _PATIENCE
-    for writer in _writers:
-        writer.join(max(deadline - time.monotonic(), 0))
+def recording(compilation: "Compilation", url: sa.URL, *, is_new: bool) -> Callable[[Any], Any]:
+    """What records a graph with no plan, once stock has compiled it."""
+    seen, define = sighting_of(compilation, compilation.key), None
+    sizes = compilation.sizes if compilation.is_dynamic and not compilation.is_exported else None
+    if is_new:
+        from tunesmith.pending.defining import prepare_definition
+
+        define = prepare_definition(compilation)
+
+    def finish(stock: Any) -> Any:
+        points = [sizes.hints] if sizes else []
+        outbox.post(url, replace(seen, sizes=points, definition=define() if define else None))
+        if sizes is None:
+            return stock
+        return _watching(stock, sizes, MissedSizes(url, replace(seen, count=0), sizes.measured))
+
+    return finish
+
+
+class MissedSizes:
+    """Posts the first call in each power of two, and those that widen the range."""
+
+    def __init__(self, url: sa.URL, seen: Sighting, measured: int) -> None:
+        self._url, self._seen, self._measured = url, seen, measured
+        self._octaves: set[Sizes] = set()
+        self._range: SizeRange | None = None
+
+    def record(self, point: Sizes) -> None:
+        sizes = point[: self._measured]
+        is_new = octaves(sizes) not in self._octaves and len(self._octaves) < _MOST_OCTAVES
+        if is_new or not (self._range and sizes in self._range):
+            self._octaves.add(octaves(sizes))
+            self._range = self._range.including(sizes) if self._range else SizeRange.at(sizes)
+            outbox.post(self._url, replace(self._seen, sizes=[point]))
+            self._seen = replace(self._seen, count=0)
+
+
+def _watching(stock: Any, sizes: "DynamicSizes", missed: MissedSizes) -> Any:
+    from tunesmith.compiler.dynamic import REMEMBERED_SIZES
+
+    of_call, record = sizes.reader, functools.lru_cache(REMEMBERED_SIZES)(missed.record)
+
+    @functools.wraps(stock)
+    def watched(*args: Any) -> Any:
+        point = of_call(args)
+        if type(sum(point)) is int:  # DDP calls each piece once with symbols
+            record(point)
+        return stock(*args)
+
+    return watched

@@ -1,10 +1,8 @@
 """The lookup handler. Whatever goes wrong in it, the program compiles as stock."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,18 +12,14 @@ from tunesmith.storage.errors import NoDatabaseError, StorageError
 from tunesmith.workers.errors import describe
 
 if TYPE_CHECKING:
-    from sqlalchemy import URL
-
     from tunesmith.compiler.compilation import Compilation
     from tunesmith.compiler.rewrites import Rewrites
     from tunesmith.lookup.kernels import KernelLookup
-    from tunesmith.lookup.misses import Misses
+    from tunesmith.lookup.source import Source
     from tunesmith.storage.database import Database
-    from tunesmith.target import Target
+    from tunesmith.storage.misses import Standing
 
-_PATIENCE = 1.7  # seconds for a lock or a busy server
-_MOST_WAIT = 2.0  # for any answer; with the imports before it, that keeps a program under 3 s
-_STEPS = 40
+Finish = Callable[[Any], Any]  # from stock's code to what the program gets
 
 
 class _ForDynamo(Exception):
@@ -45,7 +39,6 @@ class Lookup:
     def __init__(self, location: str | os.PathLike[str] | None) -> None:
         self.location = location
         self._folder = os.getcwd()  # the program may move before it compiles
-        self._database: Database | None = None
         self._given_up = False
 
     @cached_property
@@ -62,15 +55,21 @@ class Lookup:
             kernels.withdraw()
 
     def __call__(self, compilation: "Compilation") -> Any:
-        compiled, finish = None, None
+        compiled, finish, compile_stock = None, None, compilation.stock
         with self.harmless():
             if not self._given_up and compilation.is_ours and not compilation.obstacle:
-                if compilation.is_dynamic and not compilation.is_exported:
-                    finish = self._by_size(compilation)
+                key, stored, standing = self._looked_up(compilation)
+                if standing in ("known", "new"):
+                    from tunesmith.lookup.misses import recording
+
+                    finish = recording(compilation, self.source.url, is_new=standing == "new")
+                elif stored and compilation.is_dynamic and not compilation.is_exported:
+                    finish = self._by_size(compilation, key, stored)
+                    compile_stock = compilation.stock_beside_plans
                 else:
-                    compiled = self._for_every_call(compilation)
+                    compiled = self._for_every_call(compilation, stored)
         if compiled is None:
-            compiled = compilation.stock_beside_plans() if finish else compilation.stock()
+            compiled = compile_stock()
         if finish:
             with self.harmless():
                 compiled = finish(compiled)
@@ -89,14 +88,27 @@ class Lookup:
         except Exception as error:
             warn_once(f"The plan for {subject} cannot be used ({describe(error)}).")
 
-    def _for_every_call(self, compilation: "Compilation") -> Any:
+    def _looked_up(self, compilation: "Compilation") -> tuple[str, list[Any], "Standing | None"]:
+        """The key that it has plans under, and their choices; with none, its miss's standing."""
+        from tunesmith.space.ranges import range_keys
+        from tunesmith.storage import misses
+
+        source, target, keys = self.source, compilation.target.key, compilation.keys
+        families = [range_keys(key) if compilation.is_dynamic else [key] for key in keys]
+
+        def question(database: "Database") -> tuple[str, list[Any], "Standing | None"]:
+            place, stored = source.choices(database, target, *families)
+            standing = None if stored else misses.standing(database, target, keys[0])
+            return keys[place], stored, standing
+
+        return source.ask(question)
+
+    def _for_every_call(self, compilation: "Compilation", stored: list[Any]) -> Any:
         from tunesmith.compiler.compilation import is_request_to_dynamo
 
         if compilation.is_dynamic:
-            stored = self._winning_throughout(compilation)
-        else:
-            stored = self.stored_choices(compilation.target.key, [compilation.key])
-        if stored in ([], [{}]):
+            stored = _winning_throughout(compilation, stored)
+        if not stored or stored[0] == {}:
             return None
         rewrites = _rewrites(stored[0])
         try:
@@ -104,24 +116,14 @@ class Lookup:
         except Exception as error:
             raise _ForDynamo(error) if is_request_to_dynamo(error) else error from None
 
-    def _winning_throughout(self, exported: Any) -> list[Any]:
-        from tunesmith.space.ranges import Span, range_keys
-
-        stored = self.stored_choices(exported.target.key, range_keys(exported.key))
-        plans = map(Span.split_from, stored)
-        return [choices for span, choices in plans if span and span.won == exported.range][:1]
-
-    def _by_size(self, compilation: "Compilation") -> Callable[[Any], Any] | None:
+    def _by_size(self, compilation: "Compilation", key: str, stored: list[Any]) -> Finish:
         """What adds each tuned range to stock's code."""
-        from tunesmith.space.ranges import Span, range_keys
-
-        stored = self.stored_choices(compilation.target.key, range_keys(compilation.key))
-        if not stored:
-            return None
         from tunesmith.lookup.dispatch import Route, dispatching
+        from tunesmith.lookup.misses import MissedSizes, sighting_of
+        from tunesmith.space.ranges import Span
 
-        misses = self.misses(compilation.target, compilation.key, compilation.name)
-        record_miss = misses.record if misses else lambda sizes: None
+        sizes = compilation.sizes
+        missed = MissedSizes(self.source.url, sighting_of(compilation, key), sizes.measured)
         seen, compiles = [], []
         for span, choices in map(Span.split_from, stored):
             if span is None:
@@ -137,54 +139,29 @@ class Lookup:
             for won, compile_copy in compiles:
                 compiled, assumed = compile_copy()
                 routes.append(Route(won, assumed.within(won.low, won.high), compiled))
-            return dispatching(stock, routes, compilation.sizes, seen, record_miss)
+            return dispatching(stock, routes, sizes, seen, missed.record)
 
         return finish
 
-    def misses(self, target: "Target", key: str, name: str) -> "Misses | None":
-        from tunesmith.lookup.misses import Misses
+    @cached_property
+    def source(self) -> "Source":
+        from tunesmith.lookup.source import Source
 
-        if self._given_up or not self._database or self._database.is_snapshot:
-            return None
-        return Misses(self._database.url, target, key, name)
+        return Source(self.location, self._folder)
 
     @property
-    def _url(self) -> "URL":
-        from tunesmith.storage import location
+    def may_record(self) -> bool:
+        return not self._given_up
 
-        if self._database:
-            return self._database.url
-        url = location.resolve(self.location, self._folder)
-        # Now, since on a crowded machine it would use up the time that the server has to answer.
-        with suppress(ImportError):  # opening the database reports it
-            url.get_dialect().import_dbapi()
-        return url
-
-    def stored_choices(self, target_key: str, graph_keys: list[str]) -> Any:
+    def stored_choices(self, target_key: str, graph_keys: list[str]) -> list[Any]:
         if self._given_up:
             return []
-        from tunesmith.storage import queries
-        from tunesmith.storage.database import Database
-        from tunesmith.storage.schema import REVISIONS
+        source = self.source
+        return source.ask(lambda database: source.choices(database, target_key, graph_keys)[1])
 
-        answer: Future[Any] = Future()
-        url = self._url
 
-        def ask() -> None:
-            try:
-                # An older format may have been migrated since, and a plan withdrawn.
-                if not self._database or self._database.format != REVISIONS[-1]:
-                    self._database = Database(url, patience=_PATIENCE)
-                plans = queries.current_plans(self._database, target_key, graph_keys)
-                self._database.disconnect()  # a fleet outnumbers a server's connections
-                answer.set_result([plans[key].choices for key in graph_keys if key in plans])
-            except Exception as error:
-                answer.set_exception(error)
+def _winning_throughout(exported: Any, stored: list[Any]) -> list[Any]:
+    from tunesmith.space.ranges import Span
 
-        # On a thread, since no driver's time-out covers a hung mount or a silent server.
-        threading.Thread(target=ask, daemon=True).start()
-        # In steps, so that time in which a crowded machine runs neither thread is not counted.
-        for _ in range(_STEPS):
-            with suppress(TimeoutError):
-                return answer.result(_MOST_WAIT / _STEPS)
-        raise StorageError("The database does not answer.")
+    plans = map(Span.split_from, stored)
+    return [choices for span, choices in plans if span and span.won == exported.range]

@@ -8,10 +8,12 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from tunesmith.handwritten.stored import kernel_plan
+from tunesmith.report.misses import miss_line
 from tunesmith.report.tables import table
 from tunesmith.report.units import counted, duration, gain, times
-from tunesmith.revoking.kernels import decisions_of, kernel_plan
-from tunesmith.space.ranges import SizeRange, Span
+from tunesmith.revoking.kernels import decisions_of
+from tunesmith.space.ranges import Span
 from tunesmith.space.variant import Variant, is_pin
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
@@ -77,7 +79,8 @@ def status_view(status: Mapping[str, Any]) -> RenderableType:
         table(["run", "started (UTC)", "workload", "trials", "time", "ending"], runs),
     ]
     spaced = (part for each in tables if each.rows for part in (Text(), each))
-    return Group(Text(_summary(status)), *spaced, *map(_miss_line, status["misses"]))
+    missed = [Text(miss_line(miss)) for miss in status["misses"]]
+    return Group(Text(_summary(status)), *spaced, *([Text(), *missed] if missed else []))
 
 
 def _summary(status: Mapping[str, Any]) -> str:
@@ -99,8 +102,3 @@ def _changes(stored: Any) -> int | str:
     with suppress(AttributeError):
         return sum(not is_pin(site, choice.get("name")) for site, choice in choices.items())
     return "damaged"
-
-
-def _miss_line(miss: Mapping[str, Any]) -> Text:
-    where = f"at the untuned sizes {SizeRange.at(miss['sizes'])}" if miss["sizes"] else "untuned"
-    return Text(f"{miss['label']} ran as stock {where}")

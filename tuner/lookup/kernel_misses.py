@@ -1,0 +1,54 @@
+"""Recording the launches of handwritten kernels that no plan was tuned for."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tunesmith.handwritten.kernel import Kernel
+from tunesmith.handwritten.site import Site
+from tunesmith.lookup.outbox import outbox, program_name
+from tunesmith.lookup.source import Source
+from tunesmith.space.ranges import Sizes, octaves
+from tunesmith.storage import misses
+
+_ALL_SIZES = 16  # of one key, each is recorded; after that, the first in each power of two
+
+
+class KernelMisses:
+    def __init__(self) -> None:
+        self._recorded: dict[tuple[str, str], set[Sizes]] = defaultdict(set)
+        self._is_unrecordable = False
+
+    def record(
+        self,
+        source: Source,
+        kernel: Kernel,
+        site: Site,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        recorded = self._recorded[site.target.key, site.plan_key]
+        is_enough = len(recorded) >= _ALL_SIZES and octaves(site.point) in map(octaves, recorded)
+        if self._is_unrecordable or is_enough or site.point in recorded:
+            return
+        recorded.add(site.point)
+        standing = source.ask(lambda db: misses.standing(db, site.target.key, site.miss_key))
+        if standing == "unrecordable":
+            self._is_unrecordable = True
+            return
+        definition = None
+        if standing == "new":
+            from tunesmith.pending.launches import launch_definition
+
+            definition = launch_definition(kernel, args, kwargs)
+        outbox.post(source.url, sighting_of(site, program_name(), 1, definition))
+
+
+def sighting_of(
+    site: Site, workload: str, count: int, definition: misses.Definition | None
+) -> misses.Sighting:
+    label = " ".join([site.name, *(f"{name}={value}" for name, value in site.key.items())])
+    sizes = [site.point] if site.point else []
+    return misses.Sighting(
+        site.target, site.miss_key, "kernel", label, workload, count, sizes, definition
+    )
