@@ -9,6 +9,7 @@ from tunesmith.workspace import workspace
 
 # Before anything can import Ray, in this process or another that a test starts.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's 15 they starve on a busy machine.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,14 +64,16 @@ def pool(ray_address, run):
     from tunesmith.target import Target
     from tunesmith.workers import roster
     from tunesmith.workers.pool import Pool
-    from tunesmith.workers.shares import Share
+    from tunesmith.workers.shares import Share, shares_of
 
-    # It reserves nothing, or every other job on the tests' Ray would wait for the session's end.
-    nothing = {"num_cpus": 0}
-    with (
-        mock.patch.object(roster, "shares_of", lambda n, _: [Share(nothing, [nothing] * n.cores)]),
-        Pool(Target.current("cpu"), PRELOAD) as started,
-    ):
+    shared, nothing = Target.current("cpu"), {"num_cpus": 0}
+
+    def shares(node, target):
+        """It reserves nothing, or other jobs on the tests' Ray would wait for the last test."""
+        free = [Share(nothing, [nothing] * node.cores)]
+        return free if target is shared else shares_of(node, target)
+
+    with mock.patch.object(roster, "shares_of", shares), Pool(shared, PRELOAD) as started:
         yield started
 
 

@@ -40,11 +40,13 @@ def cluster(address: str | None, folder: Path) -> Iterator[None]:
     options = {"logging_level": logging.ERROR, "log_to_driver": False}
     others = set(psutil.Process().children(recursive=True))
     try:
-        if address:
-            _join(address, options)
-        else:
-            _embed(folder, options)
-        yield
+        # Ray would report each death of a worker on standard output, in the middle of our JSON.
+        with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None):
+            if address:
+                _join(address, options)
+            else:
+                _embed(folder, options)
+            yield
     finally:
         started = set(psutil.Process().children(recursive=True)) - others
         ray.shutdown()
@@ -68,7 +70,10 @@ def _configure(address: str | None) -> None:
 def _embed(folder: Path, options: dict[str, Any]) -> None:
     import ray
     from ray._private.node import Node
+    from ray._private.utils import get_num_cpus
 
+    # Ray heeds a container's quota, but not the cores that Slurm or taskset allow.
+    options = {"num_cpus": min(get_num_cpus(), len(os.sched_getaffinity(0))), **options}
     # The API server makes the metadata probe, and starts even with the dashboard off.
     with mock.patch.object(Node, "start_api_server"):
         try:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from tunesmith.workers.errors import TrialError
+from tunesmith.workers.memory import same_bits
 from tunesmith.workers.protocol import Reference, Selection
 
 MULTIPLE = 4.0  # of stock's own error: another order of summation stays inside it
 FLOOR_ULPS = 4.0  # at the worst element, for outputs that stock gets almost exactly
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _VACUOUS = 0.4  # a typical error that an output of all zeros would come close to
 
 
@@ -196,7 +196,7 @@ class CoarseJudge(Judge):
 
 def disagreement(output: Tensor, expected: Tensor, allowed: Distance) -> str | None:
     """How it differs, if by more than this. Integers must be equal."""
-    if _are_identical(output, expected):
+    if same_bits(output, expected):  # one pass, where a distance takes twenty
         return None
     if not output.is_floating_point():
         differing = int((output != expected).sum())
@@ -209,13 +209,6 @@ def disagreement(output: Tensor, expected: Tensor, allowed: Distance) -> str | N
     return "has NaN, infinity or unwritten elements in other places"
 
 
-def _are_identical(output: Tensor, other: Tensor) -> bool:
-    """Bit for bit, which takes one pass where a distance takes twenty."""
-    if output.dtype != other.dtype or output.itemsize not in _BITS:
-        return False
-    return torch.equal(output.view(_BITS[output.itemsize]), other.view(_BITS[output.itemsize]))
-
-
 def _kind(values: Tensor) -> Tensor:
     """0 for a number, 1 or -1 for an infinity, and 2 for NaN."""
     wide = values if values.itemsize > 1 else values.float()
@@ -223,7 +216,7 @@ def _kind(values: Tensor) -> Tensor:
 
 
 def float_distance(output: Tensor, expected: Tensor, least_size: float = 0.0) -> Distance:
-    if _are_identical(output, expected):
+    if same_bits(output, expected):  # one pass, where a distance takes twenty
         return Distance(0, 0)
     errors = relative_errors(output, expected, output.dtype, least_size)
     if not bool(errors.isfinite().all()):

@@ -7,6 +7,7 @@ Status = Literal["ok", "wrong", "failed", "crashed", "timeout", "inconclusive"]
 _REASON_LIMIT = 600  # characters; a compiler's error can run to megabytes
 # As torch, the CUDA driver and NVIDIA's libraries say it.
 _OUT_OF_MEMORY = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED")
+CANNOT_IMPORT = "it cannot import "  # begins the reason of a call that could not be unpickled
 _NO_ROOM = ("No space left on device", "Disk quota exceeded")
 
 
@@ -61,8 +62,8 @@ class TrialError(Exception):
 
     @property
     def was_killed(self) -> bool:
-        """From outside: by a person, or by the kernel when any process took too much memory."""
-        return self.status == "crashed" and self.reason.endswith("(SIGKILL)")
+        """From outside: by a person, a scheduler, or a kernel that ran out of memory."""
+        return self.status == "crashed" and self.reason.endswith(("(SIGKILL)", "(SIGTERM)"))
 
     @property
     def is_out_of_memory(self) -> bool:

@@ -30,10 +30,11 @@ def peak_bytes(call: Callable[[], object], device: str) -> int:
 
 
 def _gpu_peak_bytes(call: Callable[[], object]) -> int:
+    """As requested: the blocks that are handed out depend on what the allocator has cached."""
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     call()
-    return torch.cuda.max_memory_allocated() - before
+    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
 
 
 def _cpu_peak_bytes(call: Callable[[], object]) -> int:

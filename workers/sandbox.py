@@ -23,7 +23,6 @@ _FOR_GPUS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # every core has a builder a
 class Recipe(NamedTuple):
     device: str
     preload: Sequence[str]
-    path: Sequence[str]  # the coordinator's; it counts only where a node has those folders
     environment: Mapping[str, str]
 
 
@@ -41,7 +40,7 @@ class Sandbox:
     """
 
     def __init__(self, recipe: Recipe) -> None:
-        device, preload, path, environment = recipe
+        device, preload, environment = recipe
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             arguments = [str(theirs.fileno()), device, *preload]
@@ -51,19 +50,23 @@ class Sandbox:
                 stdin=subprocess.DEVNULL,
                 env={**os.environ, **(_FOR_GPUS if device == "cuda" else {}), **environment},
             )
-        self._path = list(path)
+        self._path: list[str] = []
         self._process: tuple[int, Connection] | None = None
         self._forks_warm = False
 
     def gpus(self) -> str:
         return os.environ.get("CUDA_VISIBLE_DEVICES", "")
 
+    def use_path(self, path: list[str]) -> None:
+        """The coordinator's. It counts only where a node has those folders."""
+        self._path = path
+
     def warm_up(self) -> None:
         """Waits for the imports. It comes before any call."""
         try:
             self._forks_warm = bool(self._hear())
         except Lost as lost:
-            if self._zygote.returncode == -signal.SIGKILL:
+            if self._zygote.returncode in (0, -signal.SIGTERM, -signal.SIGKILL):  # from outside
                 raise
             raise Unfit(f"{lost} as it started; run `tunesmith doctor` there") from None
         self._control.settimeout(_FORK_SECONDS)

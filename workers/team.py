@@ -1,7 +1,6 @@
 """Keeping one device and its builders at work, or the builders of a node that has no device."""
 
 import asyncio
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -38,6 +37,7 @@ class Commons:
     workshops: Workshops = field(default_factory=Workshops)
     spent: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
     workers: set[Worker] = field(default_factory=set)
+    is_used: asyncio.Event = field(default_factory=asyncio.Event)
     spares_gpu_memory: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -88,6 +88,7 @@ class Team:
 
     async def _require_target(self, worker: Worker) -> None:
         await worker.warmed_up()
+        await self._commons.is_used.wait()
         try:
             await worker.call("setting up", UNSCALED_LIMIT, self._commons.target.activate)
         except TrialError as error:
@@ -130,9 +131,8 @@ class Team:
         if gpus is not None and target.device == "cuda":
             environment["CUDA_VISIBLE_DEVICES"] = gpus
         modules = [type(target).__module__, *commons.preload]
-        recipe = Recipe(target.device, modules, sys.path, environment)
-        options = {**needs, **self._node.placement}
-        worker = Worker(options, recipe, commons.spent, is_builder=gpus is not None)
+        recipe = Recipe(target.device, modules, environment)
+        worker = Worker(self._node, needs, recipe, commons.spent, is_builder=gpus is not None)
         commons.workers.add(worker)
         try:
             yield worker

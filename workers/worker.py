@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,17 @@ from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
 import cloudpickle
 
-from tunesmith.workers.errors import DiskFull, Lost, Status, TrialError, Unfit, describe
+from tunesmith.workers.errors import (
+    CANNOT_IMPORT,
+    ClusterError,
+    DiskFull,
+    Lost,
+    Status,
+    TrialError,
+    Unfit,
+    describe,
+)
+from tunesmith.workers.nodes import Node
 from tunesmith.workers.sandbox import Recipe, Report, Sandbox
 
 Activity = Literal["building", "setting up", "loading", "checking", "timing", "surveying"]
@@ -53,17 +64,19 @@ class Worker:
 
     def __init__(
         self,
-        options: Mapping[str, Any],
+        node: Node,
+        needs: Mapping[str, Any],
         recipe: Recipe,
         spent: defaultdict[Activity, float],
         *,
         is_builder: bool,
     ) -> None:
-        self._actor = _actor_class().options(**options).remote(recipe)
+        self._actor = _actor_class().options(**needs, **node.placement).remote(recipe)
+        self._node = node
         self._ended: asyncio.Future[Lost] = asyncio.get_running_loop().create_future()
         self._watching: asyncio.Task[None] | None = None
         self._spent = spent
-        self._has_gpu = bool(options.get("num_gpus"))
+        self._has_gpu = bool(needs.get("num_gpus"))
         self._most_calls = _CALLS_PER_BUILDER if is_builder else _CALLS_PER_DEVICE
         self._bytes = self._bytes_when_young = 0
         self.generation = 0  # of the trial process; what it held is gone when this changes
@@ -104,6 +117,8 @@ class Worker:
 
     async def call_each(self, calls: Sequence[Call]) -> list[Reply]:
         """In order, and as one call to the actor. The replies end at the first that is fatal."""
+        if not (self.calls or self.is_lost):  # only now has the script's been added to it
+            self._actor.use_path.remote(sys.path)
         pickled = [(cloudpickle.dumps(call.function), call.limit) for call in calls]
         report: Report = await self._ask(self._actor.call_each, pickled)
         self.calls += len(calls)
@@ -133,6 +148,11 @@ class Worker:
         self._spent[call.activity] += seconds
         if isinstance(data, str):
             self._forget()
+            if data.startswith(CANNOT_IMPORT):  # no fault of the variant's, so nothing is stored
+                raise ClusterError(
+                    f"The node {self._node} cannot run this job: {data}. Install what your rules "
+                    "import on every node, or ship it with `ray job submit --working-dir`."
+                )
             return Reply(TrialError(status, data), seconds, is_fatal=True)
         if isinstance(answer := pickle.loads(data), Split):
             for activity, part in answer.seconds.items():
@@ -198,4 +218,5 @@ def _actor_class() -> Any:
         def beat(self, seconds: float) -> None:
             time.sleep(seconds)
 
-    return ray.remote(concurrency_groups={"beats": 1})(TunesmithWorker)
+    remote: Any = ray.remote
+    return remote(concurrency_groups={"beats": 1})(TunesmithWorker)

@@ -13,9 +13,9 @@ import signal
 import socket
 import sys
 from multiprocessing.connection import Connection
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from tunesmith.workers.errors import TrialError
+from tunesmith.workers.errors import CANNOT_IMPORT, TrialError
 from tunesmith.workers.lifetime import die_with_parent
 
 _WARY = "--wary"  # after the modules, once importing them ahead has proved unsafe
@@ -79,12 +79,19 @@ def _serve(connection: Connection, modules: list[str], device: str) -> NoReturn:
         while True:
             call = connection.recv_bytes()
             try:
-                connection.send(("ok", pickle.dumps(pickle.loads(call)())))
+                connection.send(("ok", pickle.dumps(_unpickled(call)())))
             except Exception as error:
                 failure = TrialError.of(error)
                 connection.send((failure.status, failure.reason))
     finally:
         os._exit(1)
+
+
+def _unpickled(call: bytes) -> Any:
+    try:
+        return pickle.loads(call)
+    except ModuleNotFoundError as error:
+        raise TrialError("failed", f"{CANNOT_IMPORT}{error.name}") from None
 
 
 if __name__ == "__main__":

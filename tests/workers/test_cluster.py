@@ -5,7 +5,7 @@ import socket
 import psutil
 import pytest
 
-from tunesmith.workers.address import require_reachable
+from tunesmith.workers.address import require_reachable, resolved
 from tunesmith.workers.errors import ClusterError
 
 
@@ -38,3 +38,13 @@ def test_an_address_where_nothing_listens_is_refused():
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(ClusterError, match="Nothing answers"):
             require_reachable(f"127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_auto_takes_the_address_that_ray_gives_its_jobs(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    assert resolved("auto") == "auto"
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:6379")
+    assert (resolved("auto"), resolved("127.0.0.1:1")) == ("127.0.0.1:6379", "127.0.0.1:1")
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    with pytest.raises(ClusterError, match="must be HOST:PORT"):
+        require_reachable("auto")
