@@ -61,6 +61,13 @@ class Target:
             switches=" ".join(name for name in _SWITCHES[device] if attrgetter(name)(backends)),
         )
 
+    @classmethod
+    def among(cls, devices: Iterable["torch.device"]) -> "Target":
+        """For work whose tensors lie on these: that of its first accelerator, or the CPU's."""
+        known = (each for each in devices if each.type in DEVICES and each.type != "cpu")
+        device = next(known, torch.device("cpu"))
+        return cls.current(device.type, device.index)
+
     @property
     def key(self) -> str:
         return digest(self.to_json())
@@ -72,7 +79,7 @@ class Target:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {"TRITON_INTERPRET": "1"} if self.model.endswith(INTERPRETED) else {}
+        return {"TRITON_INTERPRET": str(int(self.model.endswith(INTERPRETED)))}
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
