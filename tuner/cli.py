@@ -42,7 +42,7 @@ ScriptOrNone = Annotated[
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to it.")]
 Module = Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")]
 Ray = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster. Default: this machine.")
+    str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT or auto.")
 ]
 Budget = Annotated[
     str | None,
