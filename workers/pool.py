@@ -35,13 +35,27 @@ class Pool:
         self, target: Target, preload: Sequence[str] = (), say: Callable[[str], None] = _say
     ) -> None:
         self._commons = Commons(target, preload, say)
-        self._roster = Roster(self._commons)
+        self._roster, self._is_stopped = Roster(self._commons), False
         self.builds = Builds(Builders(self._commons.workshops))
 
     def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def warm_up(self) -> None:
+        """Have the workers start and import. None touches a device before the first use."""
+        self._roster.start()
+
+    def serves(self, target: Target, preload: Sequence[str]) -> bool:
+        commons = self._commons
+        return (
+            not self._is_stopped and target == commons.target and {*preload} <= {*commons.preload}
+        )
+
+    def stop(self) -> None:
+        self._is_stopped = True
         self.builds.abandon()
         self._roster.stop(ClusterError("The workers have been stopped."))
 
@@ -111,4 +125,5 @@ class Pool:
 
     def _started(self) -> Seats:
         self._roster.start()
+        self._commons.is_used.set()
         return self._commons.seats

@@ -1,12 +1,19 @@
 """Running a job in a process of its own, where Ray's settings cannot touch the caller."""
 
+import json
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
+from tunesmith.capture.announcements import Announcement
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.settings import Settings
 from tunesmith.errors import TunesmithError, explained
@@ -18,55 +25,88 @@ from tunesmith.workers.lifetime import die_with_parent
 from tunesmith.workspace import workspace
 
 _ANSWER = "answer"
+_SETTINGS = "TUNESMITH_SETTINGS"  # not a file, as they may hold a password
 
 
 def run_apart(workload: Workload, settings: Settings) -> Result:
-    """An interrupt is passed on to the job, and raised here once that has ended."""
-    try:
-        request = pickle.dumps(sys.path) + pickle.dumps((workload, settings))
-    except Exception as error:
-        raise TunesmithError(f"A rule cannot be sent to workers: {describe(error)}") from error
+    with job_apart(settings) as job:
+        return job.run(workload)
+
+
+@contextmanager
+def job_apart(settings: Settings) -> Iterator["JobApart"]:
+    """It gets ready while the caller captures its workload."""
     with workspace() as folder:
-        job = subprocess.Popen(
+        inherited = {name: value for name, value in os.environ.items() if name != MODE}
+        process = subprocess.Popen(
             [sys.executable, "-Pm", __name__, str(folder)],
             stdin=subprocess.PIPE,
-            env={name: value for name, value in os.environ.items() if name != MODE},
+            env=inherited | {_SETTINGS: json.dumps(asdict(settings))},
             start_new_session=True,  # or a terminal's Ctrl-C would reach it twice
         )
-        interrupted, unsent = False, request
-        while job.returncode is None:
+        with process:
             try:
-                job.communicate(unsent or None)
+                yield JobApart(process, folder)
+            finally:
+                process.terminate()  # it saves its work, and must not lose its folder first
+                process.wait()
+
+
+class JobApart:
+    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path) -> None:
+        self._process, self._folder = process, folder
+
+    def announce(self, announcement: Announcement) -> None:
+        announcement.leave_in(self._folder)
+
+    def run(self, workload: Workload) -> Result:
+        """An interrupt is passed on to the job, and raised here once that has ended."""
+        try:
+            unsent = pickle.dumps(sys.path) + pickle.dumps(workload)
+        except Exception as error:
+            raise TunesmithError(f"A rule cannot be sent to workers: {describe(error)}") from error
+        interrupted, process = False, self._process
+        while process.returncode is None:
+            try:
+                process.communicate(unsent or None)
             except KeyboardInterrupt:
                 interrupted, unsent = True, b""
-                job.send_signal(signal.SIGINT)
-            except SystemExit:  # it saves its work, and must not lose its folder first
-                job.terminate()
-                job.wait()
-                raise
+                process.send_signal(signal.SIGINT)
         if interrupted:
             raise KeyboardInterrupt
-        if job.returncode:
-            raise TunesmithError(f"The tuning process ended with exit code {job.returncode}.")
-        answer: Result | TunesmithError = pickle.loads((folder / _ANSWER).read_bytes())
-    if isinstance(answer, TunesmithError):
-        raise answer
-    return answer
+        if process.returncode:
+            raise TunesmithError(f"The tuning process ended with exit code {process.returncode}.")
+        answer: Result | TunesmithError = pickle.loads((self._folder / _ANSWER).read_bytes())
+        if isinstance(answer, TunesmithError):
+            raise answer
+        return answer
+
+
+class _CallersCapture:
+    def is_over(self) -> bool:
+        return bool(select.select([sys.stdin], [], [], 0)[0])
+
+    @cached_property
+    def workload(self) -> Workload:
+        sys.path.extend(entry for entry in pickle.load(sys.stdin.buffer) if entry not in sys.path)
+        workload: Workload = pickle.load(sys.stdin.buffer)
+        return workload
 
 
 def _main(folder: Path) -> None:
-    from tunesmith.coordinator.job import run_job
+    from tunesmith.coordinator.head_start import run_job_once_captured
 
     exit_on_sigterm()
     die_with_parent(signal.SIGTERM)
-    sys.path.extend(entry for entry in pickle.load(sys.stdin.buffer) if entry not in sys.path)
-    workload, settings = pickle.load(sys.stdin.buffer)
+    settings = Settings(**json.loads(os.environ.pop(_SETTINGS)))
     answer: Result | TunesmithError
     try:
         with explained():
-            answer = run_job(workload, settings, folder)
+            answer = run_job_once_captured(_CallersCapture(), settings, folder)
     except TunesmithError as error:
         answer = error
+    except KeyboardInterrupt:  # before it had begun
+        sys.exit(1)
     (folder / _ANSWER).write_bytes(pickle.dumps(answer))
 
 

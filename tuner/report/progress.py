@@ -31,6 +31,10 @@ class Progress:
         self._said: set[str] = set()
         self._console = Console(stderr=True, highlight=False, soft_wrap=True)
 
+    def begin(self) -> None:
+        """What came before is not the job's time."""
+        self._since = time.monotonic()
+
     @property
     def stage(self) -> str:
         return self._stage

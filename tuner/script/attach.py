@@ -32,5 +32,9 @@ def attach() -> None:
 
             return Reporter(capturing, Path(folder), float(patience)).after_call
 
-        capturing = Capturing(widen=width == WIDE, reporter=reporter)
+        capturing = Capturing(
+            widen=width == WIDE,
+            reporter=reporter,
+            announce=lambda news: news.leave_in(Path(folder)),
+        )
         hook.set_handler("capture", capturing)

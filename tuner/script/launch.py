@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -38,42 +39,53 @@ class Script:
         """Replace this process with the script, its compiles looked up."""
         os.execve(sys.executable, self._command, _environment(LOOKUP) | {"TUNESMITH_DB": database})
 
-    def capture(
-        self,
-        folder: Path,
-        patience: float,
-        *,
-        keep_stdout_clear: bool,
-        widen: bool = False,
-        meanwhile: Callable[[], object] = lambda: None,
-    ) -> bool:
-        """Run it with its compiles recorded in `folder`. False if it was stopped early."""
+    def start(
+        self, folder: Path, patience: float, *, keep_stdout_clear: bool, widen: bool = False
+    ) -> "Running":
+        """With its compiles recorded in `folder`."""
         process = subprocess.Popen(
             self._command,
             env=_environment(f"{patience} {WIDE if widen else LISTED} {folder}"),
             stdout=sys.stderr if keep_stdout_clear else None,
             preexec_fn=die_with_parent,
         )
-        try:
-            meanwhile()
-            while not (folder / STOP_FILE).exists():
-                try:
-                    self._require_success(process.wait(_POLL_SECONDS))
-                    return True
-                except subprocess.TimeoutExpired:
-                    continue
-            return False
-        finally:
-            if process.poll() is None:
-                kill_all(_suspended(psutil.Process(process.pid)))
+        return Running(self.name, process, folder)
 
-    def _require_success(self, code: int) -> None:
-        if code:
+    def capture(self, folder: Path, patience: float, *, keep_stdout_clear: bool) -> bool:
+        """False if it was stopped early."""
+        with self.start(folder, patience, keep_stdout_clear=keep_stdout_clear) as running:
+            running.wait()
+        return not running.was_stopped
+
+
+class Running:
+    def __init__(self, name: str, process: "subprocess.Popen[bytes]", folder: Path) -> None:
+        self.name, self.folder, self._process = name, folder, process
+        self.was_stopped = False
+
+    def __enter__(self) -> "Running":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process.poll() is None:
+            kill_all(_suspended(psutil.Process(self._process.pid)))
+
+    def is_over(self) -> bool:
+        """Raises TunesmithError if it has failed."""
+        if (self.folder / STOP_FILE).exists():
+            self.was_stopped = True
+            self.__exit__()
+        elif code := self._process.poll():
             how = f"exited with code {code}" if code > 0 else f"got {signal.Signals(-code).name}"
             raise TunesmithError(
                 f"{self.name} {how}, so it was not captured. Make it run under python first.",
                 code if code > 0 else 128 - code,
             )
+        return self.was_stopped or self._process.returncode == 0
+
+    def wait(self) -> None:
+        while not self.is_over():
+            time.sleep(_POLL_SECONDS)
 
 
 def _suspended(process: psutil.Process) -> list[psutil.Process]:

@@ -1,0 +1,74 @@
+"""Starting the workers while the program is still being captured, as they take many seconds."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+from tunesmith.capture.announcements import Announcement, take_announcements
+from tunesmith.capture.workload import Workload
+from tunesmith.coordinator.job import Job, preload_for, run_job
+from tunesmith.coordinator.session import run_on_cluster
+from tunesmith.coordinator.settings import Settings
+from tunesmith.report.result import Result
+from tunesmith.space.ranges import range_keys
+from tunesmith.storage import queries
+from tunesmith.storage.database import Database
+from tunesmith.storage.errors import StorageError
+from tunesmith.workers.pool import Pool
+
+_POLL_SECONDS = 0.05
+_SPARE_BYTES_A_CORE = 2e9  # four times a worker's, since the program may yet grow
+
+
+class Capture(Protocol):
+    def is_over(self) -> bool: ...
+
+    @property
+    def workload(self) -> Workload: ...
+
+
+def run_job_once_captured(capture: Capture, settings: Settings, folder: Path) -> Result:
+    database = Database(settings.database)
+    while not capture.is_over():
+        for announced in take_announcements(folder):
+            # A shared cluster's devices are not to be held idle.
+            if not settings.ray and _has_room() and not _is_tuned(announced, database):
+                return _with_head_start(announced, capture, settings, folder)
+        time.sleep(_POLL_SECONDS)
+    return run_job(capture.workload, settings, folder)
+
+
+def _has_room() -> bool:
+    return psutil.virtual_memory().available > _SPARE_BYTES_A_CORE * (os.cpu_count() or 1)
+
+
+def _is_tuned(announced: Announcement, database: Database) -> bool:
+    keys = [announced.plan_key, *range_keys(announced.plan_key)]
+    try:
+        plans = queries.current_plans(database, announced.target.key, keys).values()
+    except StorageError:  # no reason to stop the program; the job will meet it if it lasts
+        return True
+    return bool(plans) and all(plan.searched for plan in plans)
+
+
+def _with_head_start(
+    first: Announcement, capture: Capture, settings: Settings, folder: Path
+) -> Result:
+    on_gpu = first.target.device == "cuda"  # where programs often have both
+    preload = preload_for(graphs=on_gpu or not first.is_kernel, kernels=on_gpu or first.is_kernel)
+
+    async def work() -> None:
+        with Pool(first.target, preload, job.progress.say) as pool:
+            pool.warm_up()
+            while not capture.is_over():
+                await asyncio.sleep(_POLL_SECONDS)
+            if job.begin(capture.workload):
+                await job.tune(pool)
+
+    with Job(settings) as job:
+        run_on_cluster(None, folder, work, job.winds_down)
+    return job.result()
