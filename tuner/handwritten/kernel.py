@@ -110,8 +110,7 @@ class Kernel:
         )
 
     def _target(self, tensors: Sequence[torch.Tensor]) -> Target:
-        gpus = [tensor.device.index for tensor in tensors if tensor.is_cuda]
-        target = Target.current("cuda", gpus[0]) if gpus else Target.current("cpu")
+        target = Target.among(tensor.device for tensor in tensors)
         if triton_source.is_interpreted(self.jit) and not target.model.endswith(INTERPRETED):
             return replace(target, model=target.model + INTERPRETED)
         return target
