@@ -59,7 +59,14 @@ def axis(title: str = "", **settings: Any) -> dict[str, Any]:
 
 
 def time_axis(title: str = "", **settings: Any) -> dict[str, Any]:
-    return axis(title, exponentformat="SI", minexponent=0, ticksuffix="s", **settings)
+    return axis(
+        title,
+        exponentformat="SI",
+        minexponent=0,
+        ticksuffix="s",
+        minorloglabels="complete",
+        **settings,
+    )
 
 
 def count_axis(title: str, most: int) -> dict[str, Any]:
@@ -210,7 +217,8 @@ def heat_map(
         ],
         "hoverinfo": "text",
         "hoverongaps": False,
-        "colorscale": [[0, "#dbeafe"], [1, "#1d4ed8"]],
+        "colorscale": [[0, "#eaf2fe"], [1, "#4b94f7"]],
+        "textfont": {"color": "#0f172a"},
         "showscale": False,
         "xgap": 3,
         "ygap": 3,

@@ -179,4 +179,4 @@ def _everything(rows: list[Row]) -> Section:
         *measured,
     ]
     about = "A provider that fails or is wrong has its reason here."
-    return Section("measurements", "Every measurement", about, Listed(rows), shown)
+    return Section("measurements", "Every measurement", about, Listed(rows), shown, page_size=10)

@@ -138,8 +138,13 @@ def _chart(entries: list[_Entry], direction: str, case: str) -> Figure:
     ]
     names = [f"#{each.run['benchmark_id']} {each.run['label'] or ''}".strip() for each in entries]
     series, marks = [], []
-    for place, provider in enumerate(dict.fromkeys(c["provider"] for run in shown for c in run)):
-        levels = _levels([_times(run, provider) for run in shown])
+    providers = dict.fromkeys(cell["provider"] for run in shown for cell in run)
+    times = {provider: [_times(run, provider) for run in shown] for provider in providers}
+    # Or one that fails on the largest case would look the fastest.
+    latest = [set(runs[-1]) for runs in times.values() if runs[-1]]
+    common = set.intersection(*latest) if latest else set()
+    for place, provider in enumerate(providers):
+        levels = _levels(times[provider], common)
         hovers = [
             [provider, name, wording.duration(level or 0)]
             for name, level in zip(names, levels, strict=True)
@@ -169,7 +174,7 @@ def _times(cells: list[Row], provider: str) -> dict[str, float]:
     return {cell["case_name"]: cell["seconds"] for cell in timed if cell["provider"] == provider}
 
 
-def _levels(runs: list[dict[str, float]]) -> list[float | None]:
+def _levels(runs: list[dict[str, float]], common: set[str]) -> list[float | None]:
     """Geometric means, chained back from the latest, so that a change of cases moves nothing."""
     levels: list[float | None] = []
     later: dict[str, float] = {}
@@ -178,7 +183,9 @@ def _levels(runs: list[dict[str, float]]) -> list[float | None]:
         if shared := times.keys() & later.keys():
             level *= statistics.geometric_mean([times[case] / later[case] for case in shared])
         elif times:
-            level = statistics.geometric_mean(times.values())
+            level = statistics.geometric_mean(
+                [times[case] for case in common & times.keys() or times]
+            )
         levels.append(level if times else None)
         later = times or later
     return levels[::-1]

@@ -56,7 +56,8 @@ def targets_view(reader: Reader, parameters: Parameters) -> View:
         change_columns("A", "B"),
         [_chart(timed)] if (timed := [row for row in rows if row["ratio"]]) else [],
     )
-    return View(_KIND, suite, "", facts, [section], links, [a, b])
+    about = f"A is {targets[a.chosen]}. B is {targets[b.chosen]}."
+    return View(_KIND, suite, about, facts, [section], links, [a, b])
 
 
 def _chart(rows: list[Row]) -> Figure:

@@ -22,6 +22,7 @@ from tunesmith.storage.schema import runs
 
 _PER_STEP = columns.number("per_step", "Per step", wording.number)
 _MOST_POINTS = 200
+_TERA = 1e12
 
 
 def workload_view(reader: Reader, parameters: Parameters) -> View:
@@ -155,8 +156,8 @@ def _roofline(sites: list[Row], ceilings: dict[str, float]) -> Iterator[Section]
 
 
 def _roofline_chart(sites: list[Row], ceilings: dict[str, float]) -> Figure:
-    bandwidth = ceilings[BANDWIDTH]
-    peaks = {name: rate for name, rate in ceilings.items() if name != BANDWIDTH}
+    bandwidth = ceilings[BANDWIDTH] / _TERA
+    peaks = {name: rate / _TERA for name, rate in ceilings.items() if name != BANDWIDTH}
     intensities = [site["flops"] / site["bytes"] for site in sites]
     ridges = [rate / bandwidth for rate in peaks.values()]
     left, right = min(*intensities, *ridges) / 4, max(*intensities, *ridges) * 4
@@ -174,8 +175,8 @@ def _roofline_chart(sites: list[Row], ceilings: dict[str, float]) -> Figure:
         ("Stock", "stock_seconds", charts.GREY),
         ("Tuned", "seconds", charts.BLUE),
     ):
-        rates = [wording.ratio(site["flops"], site[key]) for site in sites]
+        rates = [wording.ratio(site["flops"] / _TERA, site[key]) for site in sites]
         hovers = [[site["task"], f"{name}: {wording.duration(site[key] or 0)}"] for site in sites]
         series.append(charts.Series(name, intensities, rates, hovers, colour, "points"))
-    rate_axis = charts.axis("FLOP/s", type="log", exponentformat="SI")
-    return charts.plot(series, charts.axis("FLOPs per byte", type="log"), rate_axis)
+    x, y = (charts.axis(title, type="log", dtick=1) for title in ("FLOPs per byte", "TFLOP/s"))
+    return charts.plot(series, x, y)
