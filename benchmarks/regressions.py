@@ -1,11 +1,13 @@
 """How often `tunesmith compare` flags unchanged code, and how often a slowdown of 10%.
 
-    python benchmarks/regressions.py [--repeats 40] [--db FILE]
+    python benchmarks/regressions.py [--repeats 40] [--db FILE] [--one-cluster]
 
-This file is also the suite. Each repeat is a whole `tunesmith bench` command, compared with the one
-before it. Every case calls its operator 10 times. A second provider calls it 11 times, and for the
-slowdown its measurement takes the place of one case's, each case in turn.
-With `--db`, the runs that FILE holds are not made again.
+This file is also the suite. Each repeat is a `tunesmith bench` command, compared with the one that
+is half of the repeats away. Every case calls its operator 10 times. A second provider calls it 11
+times, and for the slowdown its measurement takes the place of one case's, each case in turn.
+
+With `--db`, the runs that FILE holds are not made again. `--one-cluster` saves most of the time:
+Ray is started once, and each run gets only a new trial process.
 """
 
 import argparse
@@ -14,16 +16,25 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from itertools import pairwise
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 import tunesmith
+from tunesmith.bench.job import PRELOAD, BenchmarkRun, Request
+from tunesmith.bench.suite import Suite
+from tunesmith.bench.tuning import default_device
+from tunesmith.coordinator.session import run_on_cluster
+from tunesmith.coordinator.settings import Settings
 from tunesmith.dashboards.comparison import compare
 from tunesmith.storage.benchmarks import latest_measurements, runs_where
 from tunesmith.storage.database import Database
 from tunesmith.storage.schema import benchmarks
+from tunesmith.target import Target
+from tunesmith.workers.errors import TrialError
+from tunesmith.workers.pool import Pool
+from tunesmith.workspace import workspace
 
 CALLS, MORE_CALLS = 10, 11
 MOST_FALSE, LEAST_FOUND = 0.05, 0.9
@@ -58,6 +69,29 @@ def declare():
         )
 
 
+def run_commands(path, count):
+    for _ in range(count):
+        command = [sys.executable, "-m", "tunesmith", "bench", __file__, "--db", path]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def run_on_one_cluster(path, count):
+    request = Request(Suite.read(Path(__file__)), Target.current(default_device()))
+
+    def fail():
+        raise RuntimeError("an error costs the trial process")
+
+    async def work():
+        with Pool(request.target, PRELOAD) as pool:
+            for _ in range(count):
+                await BenchmarkRun(request, Settings.checked(path, None, None)).run_on(pool)
+                with suppress(TrialError):
+                    await pool.inspect(fail)
+
+    with workspace() as folder:
+        run_on_cluster(None, folder, work)
+
+
 def finished_runs(path):
     database = Database(path, writable=True)
     runs = reversed(runs_where(database, benchmarks.c.ending == "finished"))
@@ -75,12 +109,13 @@ def slowed_at(rows, name):
 
 def report(runs):
     false = found = 0
-    for repeat, (before, after) in enumerate(pairwise(runs)):
+    repeats = len(runs)
+    for repeat, before in enumerate(runs):
+        after = runs[(repeat + repeats // 2) % repeats]
         name = list(OPERATORS)[repeat % len(OPERATORS)]
         false += bool(compare(unchanged(before), unchanged(after)).regressions)
         flagged = compare(unchanged(before), slowed_at(after, name)).regressions
         found += name in [change.case_name for change in flagged]
-    repeats = len(runs) - 1
     loads = [row["conditions"].get("load", 0) for rows in runs for row in rows]
     print(f"Unchanged code was flagged in {false} of {repeats} repeats (target: under 5%).")
     print(f"The slowdown was flagged in {found} of {repeats} (target: over 90%).")
@@ -92,15 +127,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=40)
     parser.add_argument("--db", type=Path, metavar="FILE")
+    parser.add_argument("--one-cluster", action="store_true")
     args = parser.parse_args()
-    if args.repeats < 1:
-        parser.error("--repeats must be positive")
+    if args.repeats < 2:
+        parser.error("--repeats must be at least 2")
     with tempfile.TemporaryDirectory() as folder:
         path = args.db or Path(folder, "runs.db")
-        for _ in range(len(finished_runs(path)), args.repeats + 1):
-            command = [sys.executable, "-m", "tunesmith", "bench", __file__, "--db", path]
-            subprocess.run(command, check=True, stdout=sys.stderr)
-        sys.exit(0 if report(finished_runs(path)[: args.repeats + 1]) else 1)
+        if (missing := args.repeats - len(finished_runs(path))) > 0:
+            (run_on_one_cluster if args.one_cluster else run_commands)(path, missing)
+        sys.exit(0 if report(finished_runs(path)[: args.repeats]) else 1)
 
 
 main() if __name__ == "__main__" else declare()

@@ -3,6 +3,8 @@
 A row is a mapping with the columns of `measurements`, and `suite` if there are several.
 """
 
+import math
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,7 +12,9 @@ from typing import Any, Literal
 from tunesmith.storage.estimates import RISK, Estimate, geometric_means
 
 Row = Mapping[str, Any]
-Verdict = Literal["slower", "faster", "same", "broken", "fixed", "failing", "added", "removed"]
+Verdict = Literal[
+    "slower", "faster", "same", "unclear", "broken", "fixed", "failing", "added", "removed"
+]
 
 THRESHOLD = 0.05
 
@@ -20,9 +24,10 @@ class Ratio:
     """The later time over the earlier, so that more than 1 is slower."""
 
     value: float
-    low: float | None  # of its 95% interval
+    low: float | None  # of its 95% interval, widened by what the machine's drift could explain
     high: float | None
-    chance: float  # of so large a change from noise alone
+    unexplained: float  # what is left of `value`, were the drift to blame for all that it can be
+    chance: float  # of so much being left, from noise alone
 
 
 @dataclass(frozen=True)
@@ -114,24 +119,32 @@ def _change(before: Row | None, after: Row | None) -> Change:
     )
 
 
-def _estimate(pairs: Sequence[tuple[Row, Row]], column: str) -> Estimate:
+def _estimate(pairs: Sequence[tuple[Row, Row]]) -> Estimate:
     before, after = (
-        Estimate.of(geometric_means([_series(row, column) for row in side]))
+        Estimate.of(geometric_means([row["samples"] for row in side]))
         for side in zip(*pairs, strict=True)
     )
-    return after.over(before)
+    ratios = (Estimate.of(b["samples"]).over(Estimate.of(a["samples"])) for a, b in pairs)
+    return replace(after.over(before), centre=statistics.fmean(each.centre for each in ratios))
 
 
 def _drift(pairs: Sequence[tuple[Row, Row]]) -> float | None:
     alike = all(a["target_key"] == b["target_key"] for a, b in pairs)
     if pairs and alike and all(_series(row, "yardsticks") for pair in pairs for row in pair):
-        return _estimate(pairs, "yardsticks").value
+        # Its best time: what passes in a moment is in the samples' spread already.
+        return statistics.geometric_mean(
+            min(b["yardsticks"]) / min(a["yardsticks"]) for a, b in pairs
+        )
     return None
 
 
 def _ratio(pairs: Sequence[tuple[Row, Row]]) -> Ratio:
-    estimate = _estimate(pairs, "samples")
-    return Ratio(estimate.value, *estimate.interval, estimate.chance)
+    """A case may follow the machine's drift fully or not at all, so a change must survive both."""
+    measured = _estimate(pairs)
+    centres = measured.centre, measured.centre - math.log(_drift(pairs) or 1)
+    (low, _), (_, high) = (replace(measured, centre=each).interval for each in sorted(centres))
+    left = replace(measured, centre=statistics.median([0.0, *centres]))
+    return Ratio(measured.value, low, high, left.value, left.chance)
 
 
 def _holm(chances: Sequence[float]) -> float:
@@ -145,7 +158,11 @@ def _holm(chances: Sequence[float]) -> float:
 
 
 def _judged(change: Change, bar: float, threshold: float) -> Change:
-    ratio = change.ratio
-    if ratio and ratio.chance <= bar and max(ratio.value, 1 / ratio.value) > 1 + threshold:
-        return replace(change, verdict="slower" if ratio.value > 1 else "faster")
-    return change
+    def is_large(factor: float) -> bool:
+        return max(factor, 1 / factor) > 1 + threshold
+
+    if not (ratio := change.ratio) or not is_large(ratio.value):
+        return change
+    if ratio.chance > bar or not is_large(ratio.unexplained):
+        return replace(change, verdict="unclear")
+    return replace(change, verdict="slower" if ratio.value > 1 else "faster")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from scipy import special
 
 RISK = 0.05
-_TRIMMED = 0.2  # of the samples at each end, so that a disturbed pass or two change nothing
+_TRIMMED = 0.4  # the slowest samples; a disturbance only ever slows one
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,13 @@ class Estimate:
 
     @classmethod
     def of(cls, samples: Iterable[float]) -> "Estimate":
-        """The trimmed mean, with Yuen's variance."""
+        """The mean of the faster ones, with Yuen's variance for a trimmed mean."""
         logs = sorted(map(math.log, samples))
         cut = int(_TRIMMED * len(logs))
-        kept = logs[cut : len(logs) - cut]
+        kept = logs[: len(logs) - cut]
         if len(kept) < 2:
             return cls(kept[0], 0.0, 0)
-        clamped = [kept[0]] * cut + kept + [kept[-1]] * cut
+        clamped = kept + [kept[-1]] * cut
         mean = statistics.fmean(clamped)
         squares = sum((each - mean) ** 2 for each in clamped)
         return cls(statistics.fmean(kept), squares / (len(kept) * (len(kept) - 1)), len(kept) - 1)

@@ -4,13 +4,16 @@ Laps that lie apart in time show the noise that back-to-back samples hide. The y
 whether the machine itself has become slower since another run.
 """
 
+import ctypes
 import functools
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 
+from tunesmith.workers import events
 from tunesmith.workers.jobs import Job
 from tunesmith.workers.pool import Pool
 from tunesmith.workers.protocol import Candidate, Outcome, Problem, Programs
@@ -20,6 +23,14 @@ _FEWEST_ROUNDS = 2
 _MOST_ROUNDS = {"cpu": 9, "cuda": 3}  # on a GPU, a sample is of up to 16 calls already
 _SECONDS = 0.1  # for each program, within those bounds
 _YARDSTICK_SIDE = {"cpu": 96, "cuda": 2048}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_libc = ctypes.CDLL(None)
+
+
+def warm_up(device: str) -> None:
+    """glibc hands freed pages back by thresholds that move, so equal code can time 3x apart."""
+    _libc.mallopt(_M_MMAP_MAX, 0)
+    _libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 async def lap(
@@ -35,6 +46,8 @@ async def lap(
 
 def _timed(problem: Problem, entrants: Sequence[tuple[Candidate, bytes]]) -> list[Outcome]:
     problem.activate()
+    # Which pages a tensor gets decides its cache conflicts. Kept for good, they would bias a run.
+    _libc.malloc_trim(0)
     programs = [candidate.load(artifact) for candidate, artifact in entrants]
     track = Track(problem, _yardstick(problem.device), is_cramped=False)
     with track.final(programs) as race:
@@ -43,7 +56,14 @@ def _timed(problem: Problem, entrants: Sequence[tuple[Candidate, bytes]]) -> lis
             race.run_to(rounds)
             if time.monotonic() > enough:
                 break
-        return [track.outcome(race, lane, None) for lane in range(len(programs))]
+        outcomes = [track.outcome(race, lane, None) for lane in range(len(programs))]
+    if problem.device == "cuda":
+        # The events' own cost is left in, so that times can be held against `do_bench`'s.
+        floor = events.stopwatch().floor if problem.timing == "device" else 0.0
+        return [replace(o, seconds=race.median(at) + floor) for at, o in enumerate(outcomes)]
+    # Other programs share a CPU, and only ever slow a sample.
+    yardstick = min(race.samples[-1])
+    return [replace(o, seconds=min(o.samples), baseline_seconds=yardstick) for o in outcomes]
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from tunesmith.graph.site import Site
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.graph.survey import Survey, survey
 from tunesmith.target import Target
+from tunesmith.workers.errors import TrialError
 from tunesmith.workers.pool import Pool
 
 
@@ -23,11 +24,12 @@ from tunesmith.workers.pool import Pool
 class CapturedCall:
     parameters: Mapping[str, Any]
     given: Arguments  # with a reference for each tensor
-    tensors: Mapping[int, tuple[TensorSpec, Sample]]  # by what refers to them
+    specs: Mapping[int, TensorSpec]  # by what refers to them
+    samples: Sequence[Sample]
 
     def arguments(self, benchmark: Benchmark, device: str, seed: int) -> Arguments:
-        specs, samples = ([each[at] for each in self.tensors.values()] for at in (0, 1))
-        made = dict(zip(self.tensors, make_inputs(specs, samples, seed), strict=True))  # type: ignore[arg-type]
+        inputs = make_inputs([*self.specs.values()], self.samples, seed)
+        made = dict(zip(self.specs, inputs, strict=True))
         args, kwargs = map_refs(self.given, made.get)
         return args, kwargs
 
@@ -45,7 +47,12 @@ async def captured_calls(
         seen |= {op.rpartition(".")[0] for op in ops.values()}
         if sites := [i for i, op in ops.items() if wanted in (op, op.rpartition(".")[0])]:
             operands = {operand for index in sites for operand in graph.nodes[index].operands}
-            found: Survey = await pool.inspect(survey, graph, captured.samples, operands, target)
+            try:
+                found: Survey = await pool.inspect(
+                    survey, graph, captured.samples, operands, target
+                )
+            except TrialError as error:
+                raise TunesmithError(f"A worker cannot run {captured.name}: {error}") from None
             for index in (index for index in sites if index not in found.failures):
                 key = Site.of_node(graph, index).key
                 calls.setdefault(key, _call(graph, index, found.samples))
@@ -65,7 +72,8 @@ def _call(graph: Graph, index: int, samples: Mapping[int, Sample]) -> CapturedCa
     return CapturedCall(
         {name: _described(value) for name, value in given.items() if value != defaults[name]},
         (node.args, node.kwargs),
-        {operand: (graph.spec(operand), samples[operand]) for operand in node.operands},
+        {operand: graph.spec(operand) for operand in node.operands},
+        [samples[operand] for operand in node.operands],
     )
 
 

@@ -3,13 +3,15 @@
 import asyncio
 import subprocess
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tunesmith.bench.captured import captured_calls
 from tunesmith.bench.cases import Case, Shape, cases_of, points_of
+from tunesmith.bench.defaults import LIMIT, PASSES
 from tunesmith.bench.lineup import Lineup
 from tunesmith.bench.problem import CaseProblem
 from tunesmith.bench.suite import Suite
@@ -27,7 +29,7 @@ from tunesmith.target import Target
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.pool import Pool
 
-PRELOAD = ["tunesmith.bench.problem"]
+PRELOAD = ["tunesmith.graph.problem", "tunesmith.bench.problem", "tunesmith.workers.laps"]
 _GROUP = 32  # cases that are compiled together and then timed, so that a long run reports early
 
 
@@ -35,11 +37,11 @@ _GROUP = 32  # cases that are compiled together and then timed, so that a long r
 class Request:
     suite: Suite
     target: Target
-    label: str | None
-    shapes: Path | None
-    only: Sequence[str]
-    passes: int
-    limit: float  # seconds, for one compile or one call
+    label: str | None = None
+    shapes: Path | None = None
+    only: Sequence[str] = ()
+    passes: int = PASSES
+    limit: float = LIMIT  # seconds, for one compile or one call
 
 
 class BenchmarkRun:
@@ -60,35 +62,38 @@ class BenchmarkRun:
 
     def run(self, workload: Workload | None, folder: Path) -> None:
         """It needs the main thread. A signal is raised as KeyboardInterrupt."""
-        started, ending = time.monotonic(), "failed"
-        try:
-            run_on_cluster(self._settings.ray, folder, lambda: self._on_pool(workload))
-            ending = "finished"
-        except KeyboardInterrupt:
-            ending = "interrupted"
-            raise
-        finally:
-            if self.log:
-                self.log.end(ending, time.monotonic() - started)
 
-    def _cases(self) -> list[Case]:
-        return cases_of(self._request.suite, self._shapes, self._request.only)
+        async def work() -> None:
+            with Pool(self._request.target, PRELOAD, self._say) as pool:
+                await self.run_on(pool, workload)
 
-    async def _on_pool(self, workload: Workload | None) -> None:
+        run_on_cluster(self._settings.ray, folder, work)
+
+    async def run_on(self, pool: Pool, workload: Workload | None = None) -> None:
         suite, target = self._request.suite, self._request.target
-        with Pool(target, PRELOAD, self._say) as pool:
-            if target.device == "cuda":
-                await pool.spare_gpu_memory()
-            for place, benchmark in enumerate(suite.benchmarks):
-                if workload and not benchmark.inputs:
-                    self._shapes[place] = await captured_calls(benchmark, workload, target, pool)
-            cases = self._cases()
-            commit = _commit(suite.path.parent)
-            self.log = BenchmarkLog(self._database, suite.path.stem, self._request.label, commit)
+        started, ending = time.monotonic(), "failed"
+        if target.device == "cuda":
+            await pool.spare_gpu_memory()
+        await pool.ready()
+        for place, benchmark in enumerate(suite.benchmarks):
+            if workload and not benchmark.inputs:
+                self._shapes[place] = await captured_calls(benchmark, workload, target, pool)
+        cases, commit = self._cases(), _commit(suite.path.parent)
+        self.log = BenchmarkLog(self._database, suite.path.stem, self._request.label, commit)
+        try:
             for first in range(0, len(cases), _GROUP):
                 group = cases[first : first + _GROUP]
                 self._say(f"compiling {first + 1} to {first + len(group)} of {len(cases)} cases")
                 await self._measure(group, pool)
+            ending = "finished"
+        except asyncio.CancelledError:
+            ending = "interrupted"
+            raise
+        finally:
+            self.log.end(ending, time.monotonic() - started)
+
+    def _cases(self) -> list[Case]:
+        return cases_of(self._request.suite, self._shapes, self._request.only)
 
     async def _measure(self, cases: Sequence[Case], pool: Pool) -> None:
         """A stage at a time, since builders run what they compile, and would disturb a timing."""
@@ -103,13 +108,13 @@ class BenchmarkRun:
             await self._each(lineups, Lineup.time)
 
     async def _each(
-        self, lineups: Sequence[Lineup], stage: Callable[[Lineup], Awaitable[None]]
+        self, lineups: Sequence[Lineup], stage: Callable[[Lineup], Coroutine[Any, Any, None]]
     ) -> None:
         assert self.log
         try:
             async with asyncio.TaskGroup() as group:
                 for lineup in lineups:
-                    group.create_task(stage(lineup))  # type: ignore[arg-type]
+                    group.create_task(stage(lineup))
         finally:
             # Between stages, so that the database takes no core from what is being timed.
             rows = [row for lineup in lineups for row in lineup.rows(self._ceilings)]

@@ -50,7 +50,7 @@ class Lineup:
         await build(reference)  # first, or a function that hangs would hold every builder
         if error := reference.error:
             for cell in self._cells:
-                cell.error = TrialError(error.status, f"the reference cannot be run: {error}")
+                cell.error = TrialError(error.status, f"in the reference, {error}")
         await asyncio.gather(*map(build, self._sound))
 
     async def check(self) -> None:

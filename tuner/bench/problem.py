@@ -1,6 +1,5 @@
 """One case as a problem for the workers."""
 
-import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,24 +12,14 @@ from torch import Tensor
 from tunesmith.bench.cases import Case
 from tunesmith.bench.providers import ProviderCandidate, harness_of
 from tunesmith.bench.tracing import Traced, traced
-from tunesmith.graph import problem as graphs
-from tunesmith.graph.reference import reference
+from tunesmith.graph.problem import GraphProblem
+from tunesmith.graph.reference import fits, reference
 from tunesmith.profile.roofline import demands_of
 from tunesmith.target import Target
 from tunesmith.workers.protocol import Reference, SpecialCase, Timing
 
 # Eager sums in a tree and rounds its functions well. A right kernel need do neither.
 _TOLERANCE = 1e-4
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-
-
-def warm_up(device: str) -> None:
-    """For the workers that preload this module."""
-    graphs.warm_up(device)
-    # glibc hands freed pages back by thresholds that move, so equal code can time 3 times apart.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 @dataclass(frozen=True)
@@ -58,7 +47,7 @@ class CaseProblem:
     @cached_property
     def epsilon(self) -> float:
         if self.traced:
-            return graphs.GraphProblem(self.traced.graph, self.target, {}, {}, self.timing).epsilon
+            return GraphProblem(self.traced.graph, self.target, {}, {}, self.timing).epsilon
         inputs = self.inputs(0)
         tensors = [*inputs, *self.baseline.load(b"").checked(inputs)]
         return max((torch.finfo(t.dtype).eps for t in tensors if t.is_floating_point()), default=0)
@@ -68,7 +57,8 @@ class CaseProblem:
         if (given := self.case.benchmark.tolerance) is not None:
             return given
         half_digits = math.sqrt(self.epsilon)
-        return min(half_digits, _TOLERANCE) if self.traced else half_digits
+        is_exact = self.traced and fits(self.traced.graph, self.device)
+        return min(half_digits, _TOLERANCE) if is_exact else half_digits
 
     def activate(self) -> None:
         self.target.activate()

@@ -21,12 +21,13 @@ from tunesmith.compiler import hook, triton_cache
 from tunesmith.compiler.caches import collecting_artifacts
 from tunesmith.compiler.compilation import Compilation
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
-from tunesmith.compiler.modes import compiled_apart, noting_triton_kernels, without_recompile_limits
+from tunesmith.compiler.modes import compiled_apart, compiling_everything, noting_triton_kernels
 from tunesmith.digest import digest
 from tunesmith.lookup.outbox import outbox
 from tunesmith.lookup.service import Lookup
 from tunesmith.target import Target
 from tunesmith.workers import memory, timers
+from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Build, Programs
 from tunesmith.workers.recent import Recent
 
@@ -88,10 +89,14 @@ class ProviderCandidate:
             return Build()
         self.target.activate()
         started, loaded = time.perf_counter(), None
-        with collecting_artifacts() as graphs, noting_triton_kernels() as kernels:  # noqa: SIM117
+        with collecting_artifacts() as graphs, noting_triton_kernels() as kernels:
             # Builders share a GPU, so Inductor would choose badly here, and memory may be short.
-            with suppress(WouldBenchmark, torch.OutOfMemoryError), forbidding_benchmarks():
-                loaded = self._first_call()
+            try:
+                with suppress(WouldBenchmark), forbidding_benchmarks():
+                    loaded = self._first_call()
+            except Exception as error:
+                if not TrialError.of(error).is_out_of_memory:
+                    raise
         if self.target.device == "cuda":
             torch.cuda.empty_cache()
         seconds = loaded.seconds if loaded else time.perf_counter() - started
@@ -127,7 +132,7 @@ class ProviderCandidate:
         originals = [each.clone() for each in inputs]
         lookup = _CountingLookup(self.database) if self.provider == TUNED else None
         timers.synchronize(self.target.device)
-        with without_recompile_limits(), _looking_up(lookup, self.case.suite.path):
+        with compiling_everything(), _looking_up(lookup, self.case.suite.path):
             seconds = timers.time_once(
                 partial(harness.checked(function), inputs), self.target.device
             )

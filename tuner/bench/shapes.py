@@ -13,9 +13,11 @@ from tunesmith.errors import TunesmithError
 
 _MOST_BYTES = 1 << 20
 _SEPARATORS = ",;\t|"
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e-\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 # 1.024 may mean 1024, and 1.05E+06 is what a spreadsheet leaves of 1048576.
-_DOUBTFUL = re.compile(r"[-+]?([1-9]\d{0,2}([,.\s'\u2019]\d{3})+([.,]\d+)?|\d*,\d+|[\d.,]+e\+?\d+)")
+_DOUBTFUL = re.compile(
+    r"[-+]?([1-9]\d{0,2}([,.\s'\u2019]\d{3})+([.,]\d+)?|\d*,\d+|[\d.,]+e\+?0*([3-9]|[1-9]\d+))"
+)
 _SHORT_DTYPE = re.compile(r"^(b?f)p?(?=16|32|64)")
 
 Line = tuple[int, list[str]]
@@ -36,7 +38,8 @@ def read_shapes(path: Path, parameters: Collection[str]) -> list[dict[str, Any]]
             rows.append({name: _value(name, text) for name, text in texts.items() if name})
             for name, value in rows[-1].items():
                 if _kind(value) is not _kind(rows[0][name]):
-                    raise ValueError(f"{name} is '{value}', but '{rows[0][name]}' in the first row")
+                    first = lines[0][1][names.index(name)]
+                    raise ValueError(f"{name} is {texts[name]!r}, but {first!r} in the first row")
         except ValueError as error:
             raise TunesmithError(f"{path}, line {number}: {error}.", 2) from None
     if not rows:

@@ -5,7 +5,7 @@ import torch
 from tunesmith.bench.cases import points_of
 from tunesmith.bench.harness import Harness
 from tunesmith.bench.suite import TUNED, Benchmark
-from tunesmith.compiler.modes import compiled_apart, without_recompile_limits
+from tunesmith.compiler.modes import compiled_apart, compiling_everything
 
 
 def default_device() -> str:
@@ -19,6 +19,6 @@ def call_each_case(benchmark: Benchmark) -> None:
     for point in points_of(benchmark):
         for direction in benchmark.directions:
             harness = Harness(benchmark, point, direction, default_device())
-            with without_recompile_limits():
+            with compiling_everything():
                 compiled = compiled_apart(benchmark.function, benchmark.name, TUNED)
                 harness.checked(compiled)(harness.inputs(0))

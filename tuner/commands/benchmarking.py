@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tunesmith.bench.defaults import LIMIT, PASSES
 from tunesmith.budget import parse_budget
 from tunesmith.commands.shared import Db, Json, print_json, say
 from tunesmith.errors import TunesmithError
@@ -43,8 +44,10 @@ def bench(
     only: Annotated[
         list[str] | None, typer.Option(metavar="WORDS", help="Cases whose names have these.")
     ] = None,
-    passes: Annotated[int, typer.Option(min=3, max=1000, help="Samples of each cell.")] = 15,
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="For a compile or a call.")] = "5m",
+    passes: Annotated[int, typer.Option(min=3, max=1000, help="Samples of each cell.")] = PASSES,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="For a compile or a call.")
+    ] = f"{LIMIT:.0f}s",
     device: Annotated[Device | None, typer.Option(help="Default: a GPU, if there is one.")] = None,
     db: Db = None,
     ray: Annotated[

@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch._dynamo import config as dynamo_config
+from torch._functorch import config as functorch_config
 from torch._inductor import list_mode_options
 
 
@@ -27,9 +28,15 @@ def compiled_apart(
     return torch.compile(named, dynamic=False, options={**options, "trace.debug_dir": owner})
 
 
-def without_recompile_limits() -> AbstractContextManager[Any]:
-    """Past them Dynamo runs a function uncompiled, which would be timed as compiled."""
-    return dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize)
+@contextmanager
+def compiling_everything() -> Iterator[None]:
+    """Past its limits Dynamo runs a function uncompiled, which would be timed as compiled."""
+    with (
+        dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize),
+        # A builder may have to stop in the forward pass, at a kernel that benchmarks itself.
+        functorch_config.patch(force_non_lazy_backward_lowering=True),
+    ):
+        yield
 
 
 @contextmanager

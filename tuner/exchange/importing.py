@@ -44,7 +44,8 @@ def _database_at(source: str) -> Database | None:
 
 def _merged(source: Database, into: Database) -> Receipt:
     added = merge(source, into, _combined, _settled)
-    news = ", ".join(counted(added[f"{what}s"], what) for what in ("plan", "decision", "trial"))
+    kinds = ["plan", "decision", "trial", *["benchmark"] * bool(added["benchmarks"])]
+    news = ", ".join(counted(added[f"{what}s"], what) for what in kinds)
     file = location.file_of(source.url)
     return Receipt(f"{source.name}: added {news}.", [file] if file else [], added=added.total())
 

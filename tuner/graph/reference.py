@@ -36,7 +36,7 @@ def reference(
     graph: Graph, inputs: Sequence[Tensor], device: str, *, exact: bool
 ) -> Reference | None:
     """With `exact` off, in the graph's own types. None if it does not fit in memory."""
-    if _HEADROOM * 8 * _most_live_elements(graph) > free_bytes(device):
+    if not fits(graph, device):
         return None
     selectors = {
         position: selector
@@ -51,6 +51,10 @@ def reference(
         [values[index] for index in graph.results],
         {position: _selection(graph, index, values) for position, index in selectors.items()},
     )
+
+
+def fits(graph: Graph, device: str) -> bool:
+    return _HEADROOM * 8 * _most_live_elements(graph) <= free_bytes(device)
 
 
 def _widen(value: Any) -> Any:
