@@ -1,11 +1,11 @@
-"""The kinds of column that many tables have."""
+"""The kinds of column and of fact that many views have."""
 
 from collections.abc import Callable
 from typing import Any
 
 from tunesmith.dashboards import wording
 from tunesmith.dashboards.reader import Row
-from tunesmith.dashboards.view import Column, Tone, address
+from tunesmith.dashboards.view import Column, Fact, Tone, address
 
 _CLEAR_GAIN = 1.03  # less is not coloured: two builds of one program can differ by this much
 _TONES: dict[str, Tone] = {
@@ -46,6 +46,10 @@ def time(key: str, title: str) -> Column:
 
 def gain(key: str = "gain", title: str = "Gain") -> Column:
     return Column(key, title, wording.times, "number", tone=lambda row: tone_of_gain(row[key]))
+
+
+def gain_fact(key: str, title: str, factor: float | None, detail: str | None = None) -> Fact:
+    return Fact(key, title, factor, wording.times, detail, tone_of_gain(factor))
 
 
 def state(key: str, title: str) -> Column:

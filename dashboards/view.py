@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 from urllib.parse import urlencode
 
 from tunesmith.dashboards.reader import Row
+from tunesmith.storage.batches import batches
 
 Figure = dict[str, Any]  # as Plotly takes it
 Tone = Literal["good", "bad", "busy", "plain"]
@@ -33,17 +34,18 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class Listed:
-    rows: Sequence[Row]
+    rows: list[Row]
+    finish: Callable[[list[Row]], list[Row]] = list  # for what is too slow to do to all of them
 
     @property
     def count(self) -> int:
         return len(self.rows)
 
     def page(self, offset: int, limit: int) -> list[Row]:
-        return list(self.rows[offset : offset + limit])
+        return self.finish(self.rows[offset : offset + limit])
 
     def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
+        return (row for batch in batches(self.rows) for row in self.finish(batch))
 
 
 @dataclass(frozen=True)

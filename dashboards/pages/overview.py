@@ -36,14 +36,7 @@ def overview(reader: Reader, _: Parameters) -> View:
     best = max(timed, key=lambda row: row["gain"], default={})
     among = "" if workloads.count <= _PAGE else f", of the latest {_PAGE}"
     facts = [
-        Fact(
-            "best_gain",
-            f"Best gain{among}",
-            best.get("gain"),
-            wording.times,
-            best.get("workload"),
-            columns.tone_of_gain(best.get("gain")),
-        ),
+        columns.gain_fact("best_gain", f"Best gain{among}", best.get("gain"), best.get("workload")),
         Fact("workloads", "Workloads", workloads.count, wording.whole),
         Fact("runs", "Runs", all_runs.count, wording.whole),
         Fact(

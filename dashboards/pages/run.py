@@ -24,6 +24,7 @@ from tunesmith.storage.schema import decisions, runs, trials
 
 _MOST_POINTS = 300
 _MOST_FAILURES = 5000  # that a page sorts by cause
+_UNITS = [("hours", 3600), ("minutes", 60), ("seconds", 1)]
 _BUILDING = "building"  # the builders' one activity; the others are the devices'
 _NUMERAL = re.compile(r"\b(0x[0-9a-f]+|\d[\d.]*(e[-+]?\d+)?)")
 
@@ -50,61 +51,37 @@ def run_view(reader: Reader, parameters: Parameters) -> View:
         f"Run #{number}",
         run["workload"],
         f"Started {wording.moment(run['started'])}.",
-        _facts(run, rejected.count),
+        [*_facts(run, rejected.count)],
         sections,
         {"What it gained": address("workload", name=run["workload"], run=number)},
         is_live=run["state"] in (records.RUNNING, records.UNKNOWN),
     )
 
 
-def _facts(run: Row, rejected: int) -> list[Fact]:
-    state, rate = run["state"], wording.ratio(run["trials"], run["seconds"])
-    tasks, done, best = run["tasks"], run["tasks_done"], run["best_gain"]
-    progress = (
-        [
-            Fact(
-                "tasks_done",
-                "Tasks done",
-                done,
-                f"{{}} of {tasks}".format,
-                filled=done / (tasks or 1),
-            ),
-            Fact(
-                "best_gain",
-                "Best gain of a task",
-                best,
-                wording.times,
-                tone=columns.tone_of_gain(best),
-            ),
-        ]
-        if done is not None
-        else []
-    )
-    return [
-        Fact("state", "State", state, str, run["stage"], columns.tone_of_state(state)),
-        *progress,
-        Fact(
-            "trials",
-            "Trials",
-            run["trials"],
-            wording.whole,
-            (rate and f"{wording.number(rate)} a second") or None,
-        ),
-        Fact("rejected", "Rejected", rejected, wording.whole),
-        Fact("seconds", "Time", run["seconds"], wording.duration),
-    ]
+def _facts(run: Row, rejected: int) -> Iterator[Fact]:
+    state, tasks, done = run["state"], run["tasks"], run["tasks_done"]
+    yield Fact("state", "State", state, str, run["stage"], columns.tone_of_state(state))
+    if tasks:
+        yield Fact("tasks_done", "Tasks done", done, f"{{}} of {tasks}".format, filled=done / tasks)
+        yield columns.gain_fact("best_gain", "Best gain of a task", run["best_gain"])
+    rate = wording.ratio(run["trials"], run["seconds"])
+    pace = f"{wording.number(60 * rate)} a minute" if rate else None
+    yield Fact("trials", "Trials", run["trials"], wording.whole, pace)
+    yield Fact("rejected", "Rejected", rejected, wording.whole)
+    yield Fact("seconds", "Time", run["seconds"], wording.duration)
 
 
 def _tasks(reader: Reader, run: int) -> Section:
     query = sa.select(trials.c.task_id, sa.func.count().label("trials"))
     query = query.where(trials.c.run_id == run).group_by(trials.c.task_id)
+    latest_first = reader.rows(query.order_by(trials.c.task_id.desc()))
     winner = Column("variant", "Winner", style="name", detail=lambda row: row["note"])
     kind = Column("kind", "Kind", wording.kind)
     return Section(
         "tasks",
         "Tasks",
         "Each is one part of the workload, searched and timed alone.",
-        Stored(reader, query, trials.c.task_id, partial(_with_decisions, reader, run)),
+        Listed(latest_first, partial(_with_decisions, reader, run)),
         [columns.TASK, kind, columns.number("trials", "Trials"), *columns.STOCK_AND_TUNED, winner],
         if_empty="No trial has been made yet.",
         page_size=10,
@@ -133,9 +110,7 @@ def _progress(reader: Reader, run: Row) -> Section:
     ends = reader.rows_among(times.order_by(trials.c.id), trials.c.id, counts)
     rows = [point(counts[trial["id"]], trial) for trial in ends]
     longest = max((row["seconds"] for row in rows), default=0)
-    unit, size = (
-        ("hours", 3600) if longest > 7200 else ("minutes", 60) if longest > 180 else ("seconds", 1)
-    )
+    unit, size = next((each for each in _UNITS if longest > 3 * each[1]), _UNITS[-1])
     line = charts.Series(
         "Trials",
         [0, *(row["seconds"] / size for row in rows)],

@@ -18,9 +18,10 @@ from tunesmith.dashboards.view import (
     View,
     address,
 )
+from tunesmith.storage import revocations
 from tunesmith.storage.schema import decisions, listings, runs, trials
 
-_MOST_STRETCHES = 1500  # a search of up to this many trials is shown whole
+_MOST_WHOLE, _STRETCHES = 2000, 500  # trials that a page shows, and what it cuts more into
 _MOST_FINALISTS = 10
 _MOST_LINES = 2000
 _IS_SCREEN = trials.c.stage == "screen"
@@ -55,7 +56,7 @@ def task_view(reader: Reader, parameters: Parameters) -> View:
         f"Task #{number}, {wording.kind(task['kind'])}",
         task["task"],
         f"On {records.target_title(task)}.",
-        _facts(decision, counts),
+        _facts(decision, counts, _is_revoked(reader, decision)),
         sections,
         _links(reader, newest["run_id"]) if newest else {},
     )
@@ -78,7 +79,15 @@ def _links(reader: Reader, run: int) -> dict[str, str]:
     return {f"Run #{run}": address("run", id=run), f"Workload {workload}": its_workload}
 
 
-def _facts(decision: Row, counts: Row) -> list[Fact]:
+def _is_revoked(reader: Reader, decision: Row) -> bool:
+    if not decision:
+        return False
+    with reader.read() as connection:
+        revoked = revocations.variants(connection, [decision["task_id"]])[decision["task_id"]]
+    return decision["variant"] in map(wording.variant, revoked)
+
+
+def _facts(decision: Row, counts: Row, is_revoked: bool) -> list[Fact]:
     rejected = f"{counts['rejected']:,} rejected"
     made = Fact("trials", "Trials", counts["trials"], wording.whole, rejected)
     if not decision:
@@ -87,11 +96,12 @@ def _facts(decision: Row, counts: Row) -> list[Fact]:
     settings = decision["variant"].removeprefix(rule).strip()
     detail = "; ".join(filter(None, [settings, decision["note"]]))
     return [
-        Fact("gain", "Gain", gain, wording.times, tone=columns.tone_of_gain(gain)),
+        columns.gain_fact("gain", "Gain", gain),
         Fact("stock_seconds", "Stock", decision["stock_seconds"], wording.duration),
         Fact("seconds", "Tuned", decision["seconds"], wording.duration),
         made,
         Fact("winner", "Winner", decision["variant"], lambda whole: rule or whole, detail),
+        *([Fact("revoked", "Since then", "revoked", tone="bad")] if is_revoked else []),
     ]
 
 
@@ -100,7 +110,8 @@ class _Search:
 
     def __init__(self, reader: Reader, among: records.Condition, count: int) -> None:
         self._all = Stored(reader, _OUTCOMES.where(among), trials.c.id)
-        cut = stretches(reader, among, count, _MOST_STRETCHES, with_best=True)
+        most = count if count <= _MOST_WHOLE else _STRETCHES
+        cut = stretches(reader, among, count, most, with_best=True)
         places = {trial: each.count for each in cut for trial in (each.best, each.last) if trial}
         read = reader.rows_among(_OUTCOMES.order_by(trials.c.id), trials.c.id, places)
         self._numbered = [(places[trial["id"]], trial) for trial in read]

@@ -61,7 +61,7 @@ def _facts(step: Step, sites: list[Row]) -> list[Fact]:
     stock, tuned, gain = step.times.values()
     changed = sum(site["in_use"] != wording.STOCK for site in sites)
     return [
-        Fact("gain", "Gain", gain, wording.times, tone=columns.tone_of_gain(gain)),
+        columns.gain_fact("gain", "Gain", gain),
         Fact("stock_seconds", "A step, stock", stock, wording.duration),
         Fact("seconds", "A step, tuned", tuned, wording.duration),
         Fact("sites_changed", "Sites changed", changed, f"{{}} of {len(sites)}".format),

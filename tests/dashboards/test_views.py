@@ -159,8 +159,17 @@ def test_the_axis_that_sets_the_time_matters_most_and_spans_the_heat_map(db, sit
     assert set(pick(turned, "x_axis", "y_axis")) == {("idle", "block")}
 
 
+def test_a_task_says_when_its_winner_has_been_revoked(db, site):
+    journal = start(db)
+    decide(journal, task := add_task(journal, "mm"), variant(size=8), 0.5, 1.0)
+    for size in (4, 8):
+        journal.add_trial(task, TrialRecord("confirm", variant(size=size), "revoked"))
+        assert ("revoked" in site.json("task?id=1")["summary"][0]) == (size == 8)
+
+
 def test_a_thinned_chart_keeps_the_best_trial_and_its_download_has_all(place, monkeypatch):
-    monkeypatch.setattr(task_page, "_MOST_STRETCHES", 10)
+    monkeypatch.setattr(task_page, "_MOST_WHOLE", 50)
+    monkeypatch.setattr(task_page, "_STRETCHES", 10)
     journal = start(place)
     add_task(journal, "before", [screen(0.01)])
     task = add_task(
