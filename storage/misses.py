@@ -178,7 +178,7 @@ def in_states(database: Database, states: Collection[State], most: int | None = 
             for row in rows:
                 row |= {"sizes": _parsed(row["sizes"]), "target": _parsed(row["target"])}
         else:
-            described = dict(connection.execute(sa.select(targets)).all())
+            described = {row.key: row.description for row in connection.execute(sa.select(targets))}
             early = [row for row in early_misses(connection) if row["state"] in states][:most]
             rows = [row | {"target": described.get(row["target_key"])} for row in early]
     return [

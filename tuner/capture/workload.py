@@ -1,5 +1,6 @@
 """What one script or call compiled."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from tunesmith.graph.samples import Sample
 from tunesmith.graph.symbolic import Point
 from tunesmith.handwritten.captured import CapturedLaunch
 from tunesmith.rules.registry import Rules
+from tunesmith.space.variant import Variant
 from tunesmith.target import Target
 
 Identity = tuple[str, str]  # a target's key and a graph's: what a plan is stored under
@@ -28,6 +30,7 @@ class CapturedGraph:
     seen: Seen | None = None  # if its sizes are dynamic
     exported: bool = False  # then one binary serves all of its sizes
     program: str = ""  # its key but for the options
+    former: Mapping[str, Variant] = field(default_factory=dict)  # its choices before an upgrade
 
     @classmethod
     def of(cls, compilation: Compilation) -> "CapturedGraph":

@@ -4,13 +4,14 @@ import os
 from datetime import timedelta
 from typing import Any
 
-from torch import distributed
+import torch
 
 _PATIENCE = timedelta(seconds=10)
 
 
 def shared_store() -> Any:
     """torchrun's, which is there from the start; or else the process group's; or None."""
+    distributed: Any = torch.distributed
     if not distributed.is_available():
         return None
     given = os.environ

@@ -129,7 +129,10 @@ class Subject:
             if (share := seconds[use.task.record.key] / (total_seconds or 1)) >= least_share:
                 # The smaller its part, the more a trial must promise.
                 tolerance = min(max(_FULL_SHARE / share, 1.0), _MOST_TOLERANCE)
-                worthy.append(replace(use, task=replace(use.task, tolerance=tolerance)))
+                task = replace(use.task, tolerance=tolerance)
+                if (former := self.captured.former.get(use.site_key)) and task.holds(former):
+                    task = replace(task, required=(former, *task.required))
+                worthy.append(replace(use, task=task))
         self.explain((use.site_key for use in worthy), "not reached: tune again to go on")
         return worthy
 

@@ -15,7 +15,7 @@ from tunesmith.storage import misses
 from tunesmith.storage.database import Database
 from tunesmith.storage.misses import Sighting
 
-_PATIENCE = 0.3  # seconds for a lock, and for all the writes at the program's exit
+_PATIENCE = 0.5  # seconds for a lock, and for all the writes at the program's exit
 _MOST_DELAY = 2.0  # random, so that a crowd's counting does not lock out its lookups
 _TRIES = 3
 

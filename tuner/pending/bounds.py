@@ -87,7 +87,8 @@ def _can_be_met(spec: TensorSpec, bounds: Bounds | str) -> bool:
 
 def _demand(graph: Graph, index: int, user: int, allowed: dict[int, Bounds | str]) -> Bounds | str:
     """What `user` needs of the values of `index`."""
-    node, passed_on = graph.nodes[user], allowed.get(user, ANY)
+    node = graph.nodes[user]
+    passed_on: Bounds | str = allowed.get(user, ANY)
     if node.opaque:
         return ANY
     if node.op == GETITEM:

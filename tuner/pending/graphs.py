@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from tunesmith.pending.errors import NeedsCapture
 from tunesmith.pending.values import made_up_samples
 from tunesmith.rules.registry import registered
 from tunesmith.space.ranges import Span, range_keys
+from tunesmith.space.variant import Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.misses import Miss
@@ -61,6 +63,7 @@ def rebuilt_graph(
         seen=seen,
         exported=bool(data["exported"]),
         program=str(data["program"]),
+        former=_former_choices(database, miss) if is_carried else {},
     )
     if seen:
         seen.calls.update(dict.fromkeys(seen.calls, captured.calls - 1))
@@ -82,6 +85,15 @@ def _options(data: Any, *, only_changed: bool) -> dict[str, Any]:
             raise NeedsCapture(f"it sets the Inductor option {name}, which a database may not")
         options[name] = value
     return options
+
+
+def _former_choices(database: Database, miss: Miss) -> dict[str, Variant]:
+    plans = queries.current_plans(database, miss.target_key, [miss.key, *range_keys(miss.key)])
+    choices: dict[str, Variant] = {}
+    for plan in plans.values():
+        with suppress(InvalidPlanError):
+            choices |= Plan.from_json(Span.split_from(plan.choices)[1]).changes
+    return choices
 
 
 def _tuned_spans(database: Database, target: Target, key: str) -> list[Span]:

@@ -151,7 +151,7 @@ class Round:
                 raise NeedsCapture(each.skipped)
             entry = current_plan(self._database, each.site).at(each.site.point, each.site.constants)
             if not (entry and entry.searched):
-                raise NotHere("; ".join(filter(None, [_UNFINISHED, entry and entry.note])))
+                raise NotHere("; ".join(filter(None, [_UNFINISHED, entry.note if entry else None])))
 
     def _refuse(self, miss: Miss, why: Exception) -> None:
         state: Any = "waiting" if isinstance(why, NeedsCapture) else "pending"
