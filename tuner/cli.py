@@ -11,7 +11,7 @@ import typer
 from tunesmith.commands import benchmarking, viewing
 from tunesmith.commands import database as database_commands
 from tunesmith.commands.capturing import Capture, capturing
-from tunesmith.commands.shared import Db, Json, print_json, say
+from tunesmith.commands.shared import Db, Json, Ray, print_json, say
 from tunesmith.errors import TunesmithError, explained
 from tunesmith.script.launch import Script
 from tunesmith.search.samplers import NAMES as SAMPLERS
@@ -41,9 +41,6 @@ ScriptOrNone = Annotated[
 ]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to it.")]
 Module = Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")]
-Ray = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT or auto.")
-]
 Budget = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="Such as 90s, 10m or 2h. Default: until converged."),

@@ -12,9 +12,10 @@ import typer
 
 from tunesmith.bench.defaults import LIMIT, PASSES
 from tunesmith.budget import parse_budget
-from tunesmith.commands.shared import Db, Json, print_json, say
+from tunesmith.commands.capturing import Capture, capturing
+from tunesmith.commands.shared import Db, Json, Ray, print_json
 from tunesmith.errors import TunesmithError
-from tunesmith.script.launch import PATIENCE, Script
+from tunesmith.script.launch import Script
 from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
@@ -50,9 +51,7 @@ def bench(
     ] = f"{LIMIT:.0f}s",
     device: Annotated[Device | None, typer.Option(help="Default: a GPU, if there is one.")] = None,
     db: Db = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster. Default: this machine.")
-    ] = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Check and time a suite's providers, and store the results."""
@@ -104,11 +103,8 @@ def _script(command: str | None, suite: "Suite") -> Script | None:
 
 
 def _captured(script: Script, folder: Path) -> "Workload":
-    from tunesmith.capture.folder import collect
-
-    if not script.capture(folder, PATIENCE, keep_stdout_clear=True):
-        say(f"Stopped {script.name}, since {PATIENCE:.0f} s brought no new graph.")
-    return collect(folder, script.name)
+    with capturing(script, folder, Capture.AUTO, as_json=True) as capture:
+        return capture.workload
 
 
 @commands.command()

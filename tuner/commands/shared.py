@@ -10,6 +10,9 @@ Db = Annotated[
     str | None,
     typer.Option(metavar="URL|PATH", help="Default: TUNESMITH_DB, or a file in your data folder."),
 ]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT or auto.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON. Other output goes to stderr.")]
 
 
