@@ -1,11 +1,13 @@
 """The contract suite: every built-in rule passes it, and wrong rules do not."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
 
 import tunesmith
+from tunesmith.contract import case
 from tunesmith.contract.suite import check_as_on_gpu
 from tunesmith.rules import inductor_templates
 from tunesmith.rules.registry import registered
@@ -52,6 +54,15 @@ def test_built_in_on_a_gpu():
             tunesmith.check_rule(BUILT_IN[name], device="cuda")
         except tunesmith.TunesmithError as error:
             assert "declined every case" in str(error)  # as those for a CPU do
+
+
+@pytest.mark.parametrize(("index", "runs"), [(2, True), (3, False)])
+def test_an_index_out_of_range_never_reaches_a_gpu(index, runs, monkeypatch):
+    """A simulation, in which the tensors only say that they are elsewhere."""
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.setattr(case, "_step", step := mock.Mock())
+    case.Case(torch.index_select, (torch.ones(3), 0, torch.tensor([index]))).operators()
+    assert step.called == runs
 
 
 def softmax_without_its_maximum(x, dim, half_to_float):

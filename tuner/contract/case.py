@@ -53,6 +53,8 @@ class Case:
         """The backward pass is left out once `until` holds something."""
         fresh = self.mapped(_copy)
         alter(fresh.tensors)
+        if _would_fault(fresh):
+            return None
         # Some arguments, such as running statistics, may not require gradients.
         floats = [tensor for tensor in fresh.tensors if tensor.is_floating_point()]
         for leaves in (floats, floats[:1], []):
@@ -73,6 +75,18 @@ def _step(case: Case, leaves: list[Tensor], alter: Alter, until: Sized) -> None:
         tangents = [torch.randn_like(root) for root in roots]
         alter(tangents)
         torch.autograd.grad(roots, leaves, tangents, allow_unused=True)
+
+
+def _would_fault(case: Case) -> bool:
+    """A CPU refuses an index that is out of range. On a GPU it fails every later call too."""
+    if all(tensor.is_cpu or tensor.is_floating_point() for tensor in case.tensors):
+        return False
+    on_cpu = case.mapped(lambda tensor: tensor.to("cpu", copy=True))
+    try:
+        on_cpu.function(*on_cpu.args, **on_cpu.kwargs)
+    except REFUSALS as error:
+        return not isinstance(error, NotImplementedError)  # as an operator for GPUs alone is
+    return False
 
 
 def _copy(tensor: Tensor) -> Tensor:
