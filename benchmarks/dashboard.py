@@ -151,7 +151,7 @@ def serve(place, stack):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "tunesmith", "dashboard", "--db", place, "--port", str(port)]
-    process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+    process = stack.enter_context(subprocess.Popen(command))
     stack.callback(process.terminate)
     while process.poll() is None:
         with suppress(OSError):

@@ -108,7 +108,7 @@ def _graph(captured: Row, plan: Row | None) -> Row:
         # A kernel's plan holds the sum over its sizes.
         sizes = sum(bool(each.get("seconds")) for each in kernel_entries(plan["choices"])) or 1
         stock, tuned = (plan[name] and plan[name] / sizes for name in ("stock_seconds", "seconds"))
-        notes = [plan["note"], not plan["searched"] and "its search is unfinished"]
+        notes = [plan["note"], None if plan["searched"] else "its search is unfinished"]
         if not (stock and tuned):
             stock = tuned = plan["estimate"]
             notes.append("left as stock" + ("; its time is the sum of its sites'" if stock else ""))

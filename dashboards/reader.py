@@ -15,6 +15,7 @@ from tunesmith.storage.batches import batches
 from tunesmith.storage.database import Database
 
 Row = dict[str, Any]
+Query = sa.Select[*tuple[Any, ...]]
 Place = sa.URL | str | os.PathLike[str] | None
 
 _PATIENCE = 10.0  # seconds for a lock; someone is waiting for the page
@@ -40,22 +41,22 @@ class Reader(Database):
     def column(self, wanted: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return schema.column(wanted, self.format)
 
-    def rows(self, query: sa.Select[Any]) -> list[Row]:
+    def rows(self, query: Query) -> list[Row]:
         with self.read() as connection:
             result = connection.execute(query)
             names = list(result.keys())
             return [dict(zip(names, row, strict=True)) for row in result.all()]
 
     def rows_among(
-        self, query: sa.Select[Any], column: sa.ColumnElement[Any], values: Iterable[Any]
+        self, query: Query, column: sa.ColumnElement[Any], values: Iterable[Any]
     ) -> list[Row]:
         wanted = batches(dict.fromkeys(values))
         return [row for batch in wanted for row in self.rows(query.where(column.in_(batch)))]
 
-    def first(self, query: sa.Select[Any]) -> Row | None:
+    def first(self, query: Query) -> Row | None:
         return next(iter(self.rows(query.limit(1))), None)
 
-    def value(self, query: sa.Select[Any]) -> Any:
+    def value(self, query: Query) -> Any:
         with self.read() as connection:
             return connection.scalar(query)
 
@@ -65,7 +66,7 @@ class Stored:
     """A query's rows, read a part at a time. A page has the latest first."""
 
     reader: Reader
-    query: sa.Select[Any]
+    query: Query
     key: sa.ColumnElement[Any]  # unique, and selected under its own name
     finish: Callable[[list[Row]], list[Row]] = list
     known_count: int | None = None
@@ -96,5 +97,5 @@ class Stored:
         return str(self.key.name)
 
     @property
-    def _keys(self) -> sa.Select[Any]:
+    def _keys(self) -> Query:
         return self.query.with_only_columns(self.key)

@@ -68,7 +68,7 @@ def benchmark_view(reader: Reader, parameters: Parameters) -> View:
     ]
     about = [
         f"Started {wording.moment(run['started'])}",
-        targets and f"on {' and '.join(targets.values())}",
+        f"on {' and '.join(targets.values())}" if targets else None,
         run["label"] and f"labelled {run['label']}",
         run["commit"] and f"at commit {wording.commit(run['commit'])}",
     ]

@@ -216,9 +216,9 @@ def _by_cause(failures: Iterable[Row]) -> Iterator[Row]:
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], Row] = {}
     for trial in failures:
-        cause = trial["status"], _NUMERAL.sub("N", (trial["reason"] or "")[:200])
-        counts[cause] += 1
-        examples.setdefault(cause, trial)
+        key = trial["status"], _NUMERAL.sub("N", (trial["reason"] or "")[:200])
+        counts[key] += 1
+        examples.setdefault(key, trial)
     for (status, cause), count in counts.most_common():
         example = examples[status, cause]
         one = {"example": example["reason"], "task_id": example["task_id"]}

@@ -36,7 +36,8 @@ def targets_view(reader: Reader, parameters: Parameters) -> View:
     a = parameters.choice("a", "A", targets)
     b = parameters.choice("b", "B", {key: targets[key] for key in targets if key != a.chosen})
     own, target = benchmarks.c.suite == suite, measurements.c.target_key
-    found = compare(*(latest_measurements(reader, own, target == side.chosen) for side in (a, b)))
+    on_a, on_b = (latest_measurements(reader, own, target == side.chosen) for side in (a, b))
+    found = compare(on_a, on_b)
     rows = [
         change_row(change) | {"verdict": _VERDICTS.get(change.verdict, change.verdict)}
         for change in found.changes
