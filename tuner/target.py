@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import device as Device
 
 from tunesmith.digest import digest
 
@@ -62,10 +63,10 @@ class Target:
         )
 
     @classmethod
-    def among(cls, devices: Iterable["torch.device"]) -> "Target":
+    def among(cls, devices: Iterable[Device]) -> "Target":
         """For work whose tensors lie on these: that of its first accelerator, or the CPU's."""
         known = (each for each in devices if each.type in DEVICES and each.type != "cpu")
-        device = next(known, torch.device("cpu"))
+        device = next(known, Device("cpu"))
         return cls.current(device.type, device.index)
 
     @property
