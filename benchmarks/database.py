@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from importlib import import_module
 
 import sqlalchemy as sa
 
@@ -136,6 +137,7 @@ def first_lookup(name, place, target, rounds=ROUNDS):
 def crowd(place, target):
     """Forked after the imports, so that they all connect at one moment."""
     context = multiprocessing.get_context("fork")
+    import_module("tunesmith.lookup.source")
     gc.freeze()  # or each one's collector would copy the heap that they share
     start, answers = context.Barrier(PROCESSES), context.SimpleQueue()
 

@@ -23,9 +23,9 @@ class Database:
         *,
         writable: bool = False,
         patience: float = PATIENCE,
-        heard: Callable[[], None] = lambda: None,
+        heard: Callable[[], None] | None = None,
     ) -> None:
-        """`heard` is called at each sign that a server is alive."""
+        """`heard` gets each sign that a server is alive, for a caller that judges its silence."""
         self._heard = heard
         self.url = where if isinstance(where, sa.URL) else location.resolve(where)
         self.name = location.display(self.url)

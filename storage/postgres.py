@@ -10,41 +10,50 @@ import sqlalchemy as sa
 from tunesmith.storage.columns import from_strict_json, to_strict_json
 
 _CONNECT_SECONDS = 5
-_MOST_PAUSE = 0.2  # seconds between tries; random, so that a crowd spreads out
+_WATCHED_CONNECT_SECONDS = 30  # a place far back in a crowd must not be lost
+# Seconds between tries. Each costs the server a process, so a crowd must back off and spread out.
+_FIRST_PAUSE, _MOST_PAUSE = 0.4, 1.5
 # libpq gives no code for a refused connection, only the server's words.
 _BUSY = re.compile("too many|connection slots|starting up")
 _LOCK = 0x74756E65  # any number that all of our sessions agree on
 
 
-def engine(url: sa.URL, heard: Callable[[], None]) -> sa.Engine:
-    def hear_refusal(context: sa.engine.ExceptionContext) -> None:
-        if _BUSY.search(str(context.original_exception)):
-            heard()
-
+def engine(url: sa.URL, heard: Callable[[], None] | None) -> sa.Engine:
+    seconds = _WATCHED_CONNECT_SECONDS if heard else _CONNECT_SECONDS
     server = sa.create_engine(
         url,
         pool_pre_ping=True,
-        connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
+        connect_args={"connect_timeout": seconds, "client_encoding": "utf8"},
         json_serializer=to_strict_json,
         json_deserializer=from_strict_json,
         use_native_hstore=False,  # looking for it costs a query
     )
+    if heard:
+        _listen(server, heard)
+    return server
+
+
+def _listen(server: sa.Engine, heard: Callable[[], None]) -> None:
+    def hear_refusal(context: sa.engine.ExceptionContext) -> None:
+        if _BUSY.search(str(context.original_exception)):
+            heard()
+
     sa.event.listen(server, "connect", lambda *_: heard(), insert=True)
     sa.event.listen(server, "checkout", lambda *_: heard())
     sa.event.listen(server, "handle_error", hear_refusal)
-    return server
 
 
 def connect(server: sa.Engine, patience: float, *, has_answered: bool) -> sa.Connection:
     """Waits for a server that is busy, or that has answered before and so should be back."""
-    deadline = time.monotonic() + patience
+    deadline, pause = time.monotonic() + patience, _FIRST_PAUSE
     while True:
         try:
             return server.connect()
         except sa.exc.OperationalError as error:
             if time.monotonic() >= deadline or not (has_answered or _BUSY.search(str(error.orig))):
                 raise
-        time.sleep(random.SystemRandom().uniform(0, _MOST_PAUSE))  # the program's seed is its own
+        time.sleep(random.SystemRandom().uniform(0, pause))  # the program's seed is its own
+        pause = min(2 * pause, _MOST_PAUSE)
 
 
 def has_table(connection: sa.Connection, name: str) -> bool:

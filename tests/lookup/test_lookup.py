@@ -4,6 +4,7 @@ import logging
 import socket
 import sqlite3
 import sys
+import tempfile
 import threading
 from contextlib import closing
 from dataclasses import replace
@@ -16,8 +17,10 @@ import torch
 import tunesmith
 from tests.support import capture, generated_code, plan_with, publish, python, succeeded
 from tunesmith.exchange.snapshot import export_snapshot
+from tunesmith.lookup import source
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
+from tunesmith.storage.errors import StorageError
 
 STOCK_CALL = "extern_kernels.bmm("
 
@@ -167,6 +170,19 @@ print([thread.daemon for thread in threading.enumerate()])
         done = python("-c", code, f"postgresql://user@127.0.0.1:{silent.getsockname()[1]}/plans")
     assert succeeded(done).splitlines() == ["[]", "[False, True]"]  # the query is still waiting
     assert done.stderr == "tunesmith: The database does not answer. Compiling as stock.\n"
+
+
+def test_a_server_that_answers_other_processes_is_busy_and_not_silent(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(source, "_MOST_WAIT", 0.5)
+    monkeypatch.setattr(source, "_MOST_SILENCE", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as queueing:
+        url = f"postgresql://user@127.0.0.1:{queueing.getsockname()[1]}/plans"
+        ours, theirs = source.Source(url, "."), source.Source(url, ".")
+        reading = ours._pulse.reading
+        monkeypatch.setattr(ours._pulse, "reading", lambda: (reading(), theirs._pulse.beat()))
+        with pytest.raises(StorageError, match="too busy"):
+            ours.ask(print)
 
 
 def test_a_database_that_never_answers(db, planned, monkeypatch, assert_stock_after_one_warning):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from tunesmith.digest import digest
+from tunesmith.lookup.pulse import Pulse
 from tunesmith.storage import location, marks, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import NoDatabaseError, StorageError
@@ -20,14 +21,15 @@ T = TypeVar("T")
 _LOCK_PATIENCE = 1.7  # seconds
 _MOST_SILENCE = 2.0  # with the imports before it, that keeps a program under 3 s
 _MOST_WAIT = 15.0  # for a server that keeps answering, if only that it is busy
-_STEPS = 40
+_STEPS = 10
 
 
 class Source:
     def __init__(self, where: str | os.PathLike[str] | None, folder: str) -> None:
         self.url = location.resolve(where, folder)
         self._database: Database | None = None
-        self._answers = 0
+        self._key = digest(location.display(self.url))
+        self._pulse = Pulse(None if location.file_of(self.url) else self._key)
         self._mark: str | None = None
         self._last_plan: int | None = None
         # Now, since on a crowded machine it would use up the time that the server has to answer.
@@ -50,10 +52,10 @@ class Source:
         deadline, silent_steps = time.monotonic() + _MOST_WAIT, 0
         # In steps, so that time in which a crowded machine runs neither thread is not counted.
         while silent_steps < _STEPS and time.monotonic() < deadline:
-            before = self._answers
+            before = self._pulse.reading()
             with suppress(TimeoutError):
                 return answer.result(_MOST_SILENCE / _STEPS)
-            silent_steps = silent_steps + 1 if self._answers == before else 0
+            silent_steps = silent_steps + 1 if self._pulse.reading() == before else 0
         is_busy = silent_steps < _STEPS
         raise StorageError(f"The database {'is too busy' if is_busy else 'does not answer'}.")
 
@@ -68,15 +70,12 @@ class Source:
                 return place, found
         return 0, []
 
-    def _heard(self) -> None:
-        self._answers += 1
-
     def _opened(self) -> Database:
         # An older format may have been migrated since, and a plan withdrawn.
         if not self._database or self._database.format != REVISIONS[-1]:
             patience = _LOCK_PATIENCE if location.file_of(self.url) else _MOST_WAIT
             try:
-                self._database = Database(self.url, patience=patience, heard=self._heard)
+                self._database = Database(self.url, patience=patience, heard=self._pulse.beat)
             except NoDatabaseError:
                 self._agree_with_ranks(None)
                 raise
@@ -92,7 +91,7 @@ class Source:
             try:
                 if (store := shared_store()) is not None:
                     ours = marks.latest(database) if database else marks.NOTHING
-                    self._mark = first_proposed(store, digest(location.display(self.url)), ours)
+                    self._mark = first_proposed(store, self._key, ours)
             except RuntimeError as error:
                 cause = str(error).partition("\n")[0]
                 raise StorageError(f"The ranks cannot agree on their plans: {cause}") from None
