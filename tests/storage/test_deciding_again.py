@@ -50,7 +50,7 @@ def decide(db, monkeypatch):
 
     async def run(device):
         monkeypatch.setattr(deciding, "contest", lambda *_, **__: nullcontext(device))
-        services = services_for(db, SimpleNamespace(builders=1))
+        services = services_for(db, SimpleNamespace(builders=1, builders_per_device=1))
         return await deciding.decide(task, services, Stake(), beside=device)
 
     def decide():
