@@ -1,6 +1,7 @@
 """Calling a suite's functions as the workers call programs: from tensors to tensors."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ class Harness:
     """Its inputs are the tensors among the arguments, then a gradient for each result with one."""
 
     def __init__(self, benchmark: Benchmark, shape: Shape, direction: str, device: str) -> None:
-        self._make = lambda seed: shape.arguments(benchmark, device, seed)
+        self._make = partial(shape.arguments, benchmark, device)
         self._device, self._is_backward = device, direction == BACKWARD
         leaves, self._tree = tree_flatten(self._make(0))
         self._places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]

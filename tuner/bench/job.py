@@ -31,6 +31,7 @@ from tunesmith.workers.pool import Pool
 
 PRELOAD = ["tunesmith.graph.problem", "tunesmith.bench.problem", "tunesmith.workers.laps"]
 _GROUP = 32  # cases that are compiled together and then timed, so that a long run reports early
+_MORE_PASSES = 2  # times those asked for, while a case is noisy
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,12 @@ class BenchmarkRun:
         await self._each(lineups, Lineup.build)
         await self._each(lineups, Lineup.check)
         await self._find_ceilings({name for each in lineups for name in each.demands}, pool)
-        self._say(f"timing {counted(len(cases), 'case')}, {request.passes} times over")
+        self._say(f"timing {counted(len(cases), 'case')}")
         for _ in range(request.passes):
             await self._each(lineups, Lineup.time)
+        for _ in range(_MORE_PASSES * request.passes):
+            if lineups := [each for each in lineups if each.is_noisy]:
+                await self._each(lineups, Lineup.time)
 
     async def _each(
         self, lineups: Sequence[Lineup], stage: Callable[[Lineup], Coroutine[Any, Any, None]]

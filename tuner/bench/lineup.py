@@ -17,6 +17,8 @@ from tunesmith.workers.laps import lap
 from tunesmith.workers.pool import Pool
 from tunesmith.workers.protocol import Outcome
 
+_PRECISE = 0.02  # two such intervals leave no doubt about a change of 5%
+
 
 @dataclass
 class _Cell:
@@ -39,6 +41,11 @@ class Lineup:
     @property
     def _sound(self) -> list[_Cell]:
         return [cell for cell in self._cells if not cell.error]
+
+    @property
+    def is_noisy(self) -> bool:
+        rows = map(_measured, self._sound)
+        return any(row["high_seconds"] > (1 + _PRECISE) * row["seconds"] for row in rows)
 
     async def build(self) -> None:
         async def build(cell: _Cell) -> None:

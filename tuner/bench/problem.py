@@ -20,6 +20,7 @@ from tunesmith.workers.protocol import Reference, SpecialCase, Timing
 
 # Eager sums in a tree and rounds its functions well. A right kernel need do neither.
 _TOLERANCE = 1e-4
+_UNUSED_SEED = 2  # by checks and timings, so that no freed memory holds its results
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class CaseProblem:
     @cached_property
     def traced(self) -> Traced | None:
         program = harness_of(self.case, self.target).checked(self.case.benchmark.function)
-        return traced(program, self.inputs(0), self.inputs(1))
+        return traced(program, self.inputs(0), self.inputs(_UNUSED_SEED))
 
 
 class Facts(NamedTuple):

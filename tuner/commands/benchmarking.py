@@ -45,7 +45,9 @@ def bench(
     only: Annotated[
         list[str] | None, typer.Option(metavar="WORDS", help="Cases whose names have these.")
     ] = None,
-    passes: Annotated[int, typer.Option(min=3, max=1000, help="Samples of each cell.")] = PASSES,
+    passes: Annotated[
+        int, typer.Option(min=3, max=1000, help="Samples of each cell, at least.")
+    ] = PASSES,
     timeout: Annotated[
         str, typer.Option(metavar="TIME", help="For a compile or a call.")
     ] = f"{LIMIT:.0f}s",
@@ -74,7 +76,7 @@ def bench(
     code = 0
     try:
         with workspace() as folder:
-            run.run(script and _captured(script, folder), folder)
+            run.run(_captured(script, folder) if script else None, folder)
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
     if run.log:
