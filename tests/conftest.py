@@ -9,7 +9,6 @@ from tunesmith.workspace import workspace
 
 # Before anything can import Ray, in this process or another that a test starts.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's 15 they starve on a busy machine.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -24,6 +24,7 @@ from tunesmith.workers.lifetime import kill_all
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_NICENESS = "RAY_worker_niceness"
 _JOIN_SECONDS = 20
 
 _embedded_before = False
@@ -64,6 +65,8 @@ def _configure(address: str | None) -> None:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
         # Under `ray job submit` this names files that only the outer cluster has.
         os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)
+        # At Ray's usual 15, a timing would lose its core to any other program.
+        os.environ.setdefault(_NICENESS, "0")
         _embedded_before = True
 
 

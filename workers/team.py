@@ -20,7 +20,7 @@ from tunesmith.workers.worker import Activity, Worker
 from tunesmith.workers.workshops import Workshop, Workshops
 
 REST_SECONDS = 1.0  # before a lost worker is replaced, so that one that cannot start does not spin
-STARTING, BUSY = "starting", "other jobs hold its device"
+STARTING, BUSY = "starting", "Ray has yet to grant its device, which other jobs may hold"
 
 _CONTEXT_BYTES = 600e6
 _CONTEXTS_SHARE = 0.25  # of the GPU's free memory

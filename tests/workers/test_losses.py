@@ -77,7 +77,7 @@ def test_two_jobs_never_time_on_one_cpu(light_pool, run):
         await light_pool.ready()
         with Pool(CPU) as second:
             asking = asyncio.ensure_future(second.inspect(os.getpid))
-            while "other jobs hold" not in second.account() and not asking.done():
+            while "other jobs may hold" not in second.account() and not asking.done():
                 await asyncio.sleep(0.1)
             early, _ = await asyncio.wait([asking], timeout=4)
             light_pool.__exit__()
