@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-LAYERS = 6
+LAYERS = 4
 CASES = ("snapshot", "first miss", "known miss")
 
 

@@ -141,6 +141,12 @@ def _text(name: str) -> sa.ColumnElement[str]:
     return sa.cast(misses.c[name], sa.Text).label(name)
 
 
+def _readable(name: str) -> sa.ColumnElement[Any]:
+    """SQLite lets any column hold any type."""
+    column = misses.c[name]
+    return column if name == "last_seen" else sa.cast(column, column.type).label(name)
+
+
 def _parsed(text: str | None) -> Any:
     try:
         return from_strict_json(text or "null")
@@ -166,7 +172,7 @@ def _thinned(points: Iterable[Point]) -> list[Point]:
 def in_states(database: Database, states: Collection[State], most: int | None = None) -> list[Miss]:
     """The most valuable first."""
     names = [field.name for field in fields(Miss) if field.name not in ("sizes", "target")]
-    query = sa.select(*(misses.c[name] for name in names), _text("sizes"))
+    query = sa.select(*map(_readable, names), _text("sizes"))
     query = query.add_columns(sa.cast(targets.c.description, sa.Text).label("target")).join(targets)
     query = query.where(misses.c.state.in_(states))
     count = sa.case((misses.c["count"] > 1, misses.c["count"]), else_=1)
@@ -192,7 +198,7 @@ def definition_of(database: Database, miss: Miss) -> Any:
     text = sa.cast(misses.c.definition, sa.Text)
     query = sa.select(sa.func.length(text), sa.case((sa.func.length(text) <= MOST_BYTES, text)))
     with database.read() as connection:
-        length, stored = connection.execute(query.where(_is(vars(miss)))).one()
+        length, stored = connection.execute(query.where(_is(vars(miss)))).first() or (0, None)
     if length and length > MOST_BYTES:
         raise ValueError(f"it is longer than {MOST_BYTES >> 20} MiB")
     if (data := _parsed(stored)) is None:

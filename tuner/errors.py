@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tunesmith.storage.errors import StorageError
-from tunesmith.workers.errors import ClusterError
+from tunesmith.workers.errors import ClusterError, NoDevice
 
 
 class TunesmithError(Exception):
@@ -15,10 +15,16 @@ class TunesmithError(Exception):
         self.exit_code = exit_code
 
 
+class NoDeviceError(TunesmithError):
+    """No node has the target's model and versions."""
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """Users need to know of one kind of error only."""
     try:
         yield
+    except NoDevice as error:
+        raise NoDeviceError(str(error)) from None
     except (StorageError, ClusterError) as error:
         raise TunesmithError(str(error)) from None

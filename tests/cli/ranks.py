@@ -1,13 +1,17 @@
 """A training script for torchrun, with one model under DDP and one under FSDP."""
 
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import torch
 from torch import distributed, nn
 from torch._inductor.utils import run_and_get_code
 from torch.distributed.fsdp import fully_shard
+
+from tunesmith.storage import location
 
 
 class Tiles(nn.Module):
@@ -47,12 +51,23 @@ def train_for_ever(folder):
         (folder / "half-trained").touch()
 
 
+def supersede_every_plan():
+    columns = "created, graph_key, target_key, run_id, label"
+    with closing(sqlite3.connect(location.resolve(None).database, timeout=60)) as stored, stored:
+        stored.execute(
+            f"insert into plans ({columns}, choices) select {columns}, '{{}}' from plans"
+        )
+
+
 def compare():
     for model, eager in zip(models(), models(), strict=True):
         results, codes = run_and_get_code(step, torch.compile(model))
         torch.testing.assert_close(results, step(eager))
         calls = "".join(codes).count("extern_kernels.bmm(")
         sys.stdout.write(f"rank {distributed.get_rank()} calls bmm {calls} times\n")
+        if distributed.get_rank() == 1:
+            supersede_every_plan()  # which this job must not see
+        distributed.barrier()
 
 
 if __name__ == "__main__":

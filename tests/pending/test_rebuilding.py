@@ -135,6 +135,7 @@ def test_each_bad_row_is_named_and_the_others_are_tuned(miss, db, database, tmp_
     with closing(sqlite3.connect(db)) as connection, connection:
         copy = f"insert into misses (key, definition, {same}) select ?, ?, {same} from misses"
         connection.executemany(f"{copy} where id = 1", texts.items())
+        connection.execute("update misses set count = 'x', weight = 'y' where id = 2")
     jobs = []
 
     def job(workload, settings):

@@ -9,7 +9,7 @@ from tunesmith.capture.portions import portions
 from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.coordinator.process import run_apart
 from tunesmith.coordinator.settings import Settings
-from tunesmith.errors import TunesmithError
+from tunesmith.errors import NoDeviceError, TunesmithError
 from tunesmith.handwritten.captured import CapturedLaunch
 from tunesmith.pending import kernels
 from tunesmith.pending.errors import NeedsCapture, NotHere, refusing
@@ -51,6 +51,7 @@ class Round:
         self._report, self._is_upgrade = report, is_upgrade
         self._end = time.monotonic() + settings.budget
         self._outcomes: list[Outcome] = []
+        self._absent: dict[str, str] = {}  # why, by a target's key
 
     def run(self, wanted: Sequence[Miss]) -> list[Outcome]:
         for batch in _batches(wanted):
@@ -69,6 +70,8 @@ class Round:
             workload = self._workload(batch, [*found.values()])
             result = run_apart(workload, replace(self._settings, budget=seconds))
         except (TunesmithError, NeedsCapture, NotHere) as error:
+            if isinstance(error, NoDeviceError):
+                self._absent[batch[0].target_key] = str(error)
             for miss in batch:  # one may have spoilt it for all
                 self._tune([miss]) if len(batch) > 1 else self._refuse(miss, error)
             return
@@ -79,6 +82,8 @@ class Round:
         """Its graph, or its launch's definition."""
         is_local = self._settings.ray is None
         try:
+            if why := self._absent.get(miss.target_key):
+                raise NotHere(why)
             with refusing():
                 require_possible(target := self._target(miss), is_local=is_local)
                 data = misses.definition_of(self._database, miss)
@@ -88,8 +93,8 @@ class Round:
                     return rebuilt_graph(miss, data, target, self._database, is_local=is_local)
                 kernels.require_allowed(data, self._allowed_modules)
                 return dict(data)
-        except (NeedsCapture, NotHere) as why:
-            self._refuse(miss, why)
+        except (NeedsCapture, NotHere) as refusal:
+            self._refuse(miss, refusal)
         return None
 
     def _target(self, miss: Miss) -> Target:
