@@ -160,6 +160,13 @@ def plot(series: Sequence[Series], x: Figure, y: Figure) -> Figure:
     return {"data": [*map(_trace, series)], "layout": layout}
 
 
+def shaded(figure: Figure, count: int) -> Figure:
+    """Over the first `count` places of a named axis."""
+    area = {"type": "rect", "x0": -0.5, "x1": count - 0.5, "yref": "paper", "y0": 0, "y1": 1}
+    shapes = [area | {"fillcolor": GREY, "opacity": 0.15, "line": {"width": 0}}] if count else []
+    return figure | {"layout": figure["layout"] | {"shapes": shapes}}
+
+
 def _trace(series: Series) -> Figure:
     is_crowded = len(series.x) > 60
     modes = {

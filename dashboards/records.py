@@ -71,6 +71,12 @@ def runs_where(reader: Reader, *conditions: Condition) -> Stored:
     return Stored(reader, query.where(*conditions), runs.c.id, lambda rows: [*map(_run, rows)])
 
 
+def is_any_running(reader: Reader, *conditions: Condition) -> bool:
+    signs = (reader.column(each) for each in runs.c["ending", "heartbeat", "process"])
+    unended = sa.select(*signs, leases.NOW.label("now")).where(runs.c.ending.is_(None), *conditions)
+    return RUNNING in map(_state, reader.rows(unended))
+
+
 def _run(row: Row) -> Row:
     progress = row["progress"] or {}
     return {

@@ -11,11 +11,11 @@ from tunesmith.dashboards import charts, columns, wording
 from tunesmith.dashboards.changes import change_columns, change_row, ratio_column, ratio_row
 from tunesmith.dashboards.comparison import THRESHOLD, Comparison, compare
 from tunesmith.dashboards.measurements import direction_of, links_of, targets_of
-from tunesmith.dashboards.reader import Reader, Row
+from tunesmith.dashboards.reader import Query, Reader, Row
 from tunesmith.dashboards.view import Column, Figure, Listed, Parameters, Section, View
 from tunesmith.storage.schema import benchmarks, measurements
 
-_MOST_RUNS, _MOST_CELLS = 30, 2000  # on a page; comparing takes time for each cell
+_MOST_RUNS, _MOST_CELLS = 30, 1200  # on a page; comparing takes time for each cell
 _RUN = columns.reference("benchmark", "benchmark_id", "Run")
 _COLUMNS = (
     _RUN,
@@ -69,17 +69,23 @@ class _History:
     def entries(self, offset: int, limit: int) -> list[_Entry]:
         if (offset, limit) not in self._entries:
             runs = self._runs[offset : offset + limit + 1]
-            query = sa.select(measurements).filter_by(target_key=self._target)
-            cells = [
-                self._reader.rows(
-                    query.filter_by(benchmark_id=run["benchmark_id"]).order_by(measurements.c.id)
-                )
-                for run in runs
-            ]
+            cells = [self._cells(run, sa.select(measurements)) for run in runs]
             triples = zip(runs[:limit], cells, [*cells[1:], []], strict=False)
             made = [_Entry(run, own, compare(before, own)) for run, own, before in triples]
             self._entries = {(offset, limit): made}
         return self._entries[offset, limit]
+
+    def earlier(self, offset: int) -> list[_Entry]:
+        """Those that the chart of a page has room for beyond it. They are not compared."""
+        times = sa.select(
+            *measurements.c["case_name", "direction", "provider", "status", "seconds"]
+        )
+        runs = self._runs[offset + self.page_size : offset + _MOST_RUNS]
+        return [_Entry(run, self._cells(run, times), compare([], [])) for run in runs]
+
+    def _cells(self, run: Row, query: Query) -> list[Row]:
+        own = query.filter_by(benchmark_id=run["benchmark_id"], target_key=self._target)
+        return self._reader.rows(own.order_by(measurements.c.id))
 
     def every_entry(self) -> Iterator[_Entry]:
         for offset in range(0, self.count, self.page_size):
@@ -102,22 +108,25 @@ def history_view(reader: Reader, parameters: Parameters) -> View:
     direction = direction_of(parameters, {cell["direction"] for cell in cells})
     names = {c["case_name"]: c["case_name"] for c in cells if c["direction"] == direction.chosen}
     case = parameters.choice("case", "Case", {"": "all, as a geometric mean", **names})
+    earlier = history.earlier(offset)
+    figure = _chart([*entries, *earlier][::-1], direction.chosen, case.chosen)
+    shaded = " Shaded runs are checked on the table's later pages." if earlier else ""
     sections = [
         Section(
             "history",
             "Time, run by run",
             f"A cross marks a regression: a cell that broke, or is over {THRESHOLD:.0%} slower "
-            "than in the run before by more than noise explains.",
+            f"than in the run before by more than noise explains.{shaded}",
             history,
             _COLUMNS,
-            [_chart(entries[::-1], direction.chosen, case.chosen)],
+            [charts.shaded(figure, len(earlier))],
             choices=[direction, case],
             page_size=history.page_size,
         ),
         Section(
             "regressions",
             "Regressions",
-            "Of the runs above.",
+            "Of the runs in the table above.",
             Listed([row for entry in entries for row in entry.regressions]),
             [_RUN, *change_columns("Before", "After")],
             complete=(row for entry in history.every_entry() for row in entry.regressions),

@@ -60,7 +60,7 @@ def overview(reader: Reader, _: Parameters) -> View:
         Section("runs", "Runs", "The latest first.", all_runs, columns.RUNS, page_size=10),
         missed,
     ]
-    is_live = any(row["state"] == records.RUNNING for row in all_runs.page(0, 10))
+    is_live = records.is_any_running(reader)
     return View("Overview", "What tuning has gained", "", facts, sections, is_live=is_live)
 
 

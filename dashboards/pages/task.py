@@ -18,7 +18,7 @@ from tunesmith.dashboards.view import (
     View,
     address,
 )
-from tunesmith.storage import revocations
+from tunesmith.storage.records import REVOKED
 from tunesmith.storage.schema import decisions, listings, runs, trials
 
 _MOST_WHOLE, _STRETCHES = 2000, 500  # trials that a page shows, and what it cuts more into
@@ -28,6 +28,15 @@ _IS_SCREEN = trials.c.stage == "screen"
 _IS_FINALIST = ~_IS_SCREEN & ~records.IS_REJECTED
 _OUTCOMES = sa.select(
     trials.c.id, trials.c.variant, trials.c.status, trials.c.seconds, trials.c.stock_seconds
+)
+_TRIALS = (
+    columns.VARIANT,
+    Column("stage", "Stage"),
+    columns.state("status", "Status"),
+    columns.time("seconds", "Time"),
+    columns.gain(),
+    columns.time("build_seconds", "Build"),
+    columns.reference("run", "run_id", "Run"),
 )
 
 
@@ -62,17 +71,6 @@ def task_view(reader: Reader, parameters: Parameters) -> View:
     )
 
 
-_TRIALS = (
-    columns.VARIANT,
-    Column("stage", "Stage"),
-    columns.state("status", "Status"),
-    columns.time("seconds", "Time"),
-    columns.gain(),
-    columns.time("build_seconds", "Build"),
-    columns.reference("run", "run_id", "Run"),
-)
-
-
 def _links(reader: Reader, run: int) -> dict[str, str]:
     workload = reader.value(sa.select(runs.c.workload).filter_by(id=run))
     its_workload = address("workload", name=workload, run=run)
@@ -82,9 +80,9 @@ def _links(reader: Reader, run: int) -> dict[str, str]:
 def _is_revoked(reader: Reader, decision: Row) -> bool:
     if not decision:
         return False
-    with reader.read() as connection:
-        revoked = revocations.variants(connection, [decision["task_id"]])[decision["task_id"]]
-    return decision["variant"] in map(wording.variant, revoked)
+    own = trials.c.task_id + 0 == decision["task_id"]  # so that the index of statuses is used
+    revoked = reader.rows(sa.select(trials.c.variant).where(own, trials.c.status == REVOKED))
+    return any(wording.variant(row["variant"]) == decision["variant"] for row in revoked)
 
 
 def _facts(decision: Row, counts: Row, is_revoked: bool) -> list[Fact]:

@@ -27,16 +27,14 @@ _TERA = 1e12
 
 def workload_view(reader: Reader, parameters: Parameters) -> View:
     name, run = parameters.text("name"), parameters.number("run", 0) or None
-    its_runs, missed = (
-        records.runs_where(reader, runs.c.workload == name),
-        misses_section(reader, name),
-    )
+    own = runs.c.workload == name
+    its_runs, missed = records.runs_where(reader, own), misses_section(reader, name)
     if not (its_runs.count or missed.rows.count):
         raise RequestError(f"There is no workload named {name}.")
-    if run and not records.runs_where(reader, runs.c.workload == name, runs.c.id == run).count:
+    if run and not records.runs_where(reader, own, runs.c.id == run).count:
         raise RequestError(f"{name} has no run {run}.")
     listed = Section("runs", "Runs", "The latest first.", its_runs, columns.RUNS, page_size=10)
-    is_live = any(row["state"] == records.RUNNING for row in its_runs.page(0, 3))
+    is_live = records.is_any_running(reader, own)
     if not (steps := {step.target: step for step in steps_of(reader, [name], run)}):
         about = "It has no plan yet."
         return View("Workload", name, about, sections=[missed, listed], is_live=is_live)

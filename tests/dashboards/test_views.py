@@ -232,3 +232,20 @@ def test_history_marks_what_got_slower_or_broke_and_nothing_else(place):
     sides = site.json(f"targets?suite=norms&a={BIG.key}")["cells"]
     assert pick(sides, "case", "ratio", "verdict")[0] == ("a", approx(6), "A is faster")
     assert pick(site.json("benchmarks")["suites"], "runs", "latest_id") == [(4, 4)]
+
+
+def test_a_large_suites_history_is_charted_whole_and_checked_a_page_at_a_time(
+    db, site, monkeypatch
+):
+    monkeypatch.setattr("tunesmith.dashboards.pages.history._MOST_CELLS", 2)
+    for seconds in (1.0, 2.0, 2.0, 2.0, 2.0):
+        bench(db, {"a": {"ours": seconds}})
+    first, second = (
+        VIEWS["history"](Reader(db), Parameters(suite="norms", history_page=page)).sections
+        for page in "12"
+    )
+    (figure,) = first[0].figures
+    assert figure["data"][0]["y"] == approx([1, 2, 2, 2, 2])
+    assert figure["layout"]["shapes"][0]["x1"] == 2.5
+    assert (first[1].rows.count, second[1].rows.count) == (0, 1)
+    assert pick(site.json("history?suite=norms")["regressions"], "benchmark_id") == [(2,)]
