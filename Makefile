@@ -3,18 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch
 EXTRAS ?= test,lint
+PACKAGE ?= -e .
+COMPILER_TESTS ?= tests/compiler
 QUIET = tests/coordinator tests/workers tests/profile tests/gpu tests/cli/test_job.py tests/test_api.py \
 	tests/handwritten/test_tuning.py
 BIN = $(abspath $(VENV))/bin
 
-.PHONY: install demo test test-compiler lint clean
+.PHONY: install demo test test-compiler test-manual lint clean
 
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(TORCH) -e '.[$(EXTRAS)]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(TORCH) $(PACKAGE)'[$(EXTRAS)]'
 	touch $@
 
 demo: install
@@ -22,14 +24,18 @@ demo: install
 
 # Two at a time, but for those that tune and so need a quiet machine.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(addprefix --ignore=,$(QUIET))
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(addprefix --ignore=,$(QUIET) tests/manual)
 	$(BIN)/python -m pytest $(QUIET)
 
 # Against another torch: make test-compiler VENV=.venv-2.14 TORCH="'torch==2.14.*'"
 test-compiler: install
-	$(BIN)/python -m pytest tests/compiler
+	$(BIN)/python -m pytest $(COMPILER_TESTS)
 
-# mypy cannot follow the mapping of three folders into one package, so it reads an installed copy.
+# The commands of the README and the docs. PACKAGE=FILE.whl, with a new VENV, tries a wheel.
+test-manual: install
+	$(BIN)/python -m pytest tests/manual
+
+# mypy cannot follow the mapping of four folders into one package, so it reads an installed copy.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,4 +44,4 @@ lint: install
 	cd build/installed && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p tunesmith
 
 clean:
-	rm -rf .venv* build *.egg-info .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv* build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache

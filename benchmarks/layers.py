@@ -1,6 +1,6 @@
-"""A stack of equal layers, as an ordinary script: python benchmarks/layers.py LAYERS [train]
+"""A stack of equal layers, as an ordinary script: python benchmarks/layers.py LAYERS [KIND]
 
-It prints the seconds of its first step and of its fastest.
+It prints the seconds of its first step and of its fastest, and when it ended.
 """
 
 import json
@@ -10,37 +10,36 @@ import time
 import torch
 from torch import nn
 
+WIDTH, CALLS_A_LAYER = 48, 5  # in Dynamo's graph
 
-class Layer(nn.Module):
-    """Soft assignment to prototypes, and a gated mix of what was assigned."""
 
-    def __init__(self, width=48, prototypes=160):
+class Prototypes(nn.Module):
+    def __init__(self):
         super().__init__()
-        self.prototypes = nn.Parameter(torch.randn(prototypes, width))
-        self.norm, self.gate = nn.LayerNorm(width), nn.Linear(width, width)
+        self.prototypes = nn.Parameter(torch.randn(160, WIDTH))
 
     def forward(self, x):
-        normed = self.norm(x)
-        weights = (-0.125 * torch.cdist(normed, self.prototypes, p=1)).softmax(-1)
-        return x + torch.sigmoid(self.gate(normed)) * (weights @ self.prototypes).tanh()
+        return x + (-torch.cdist(x, self.prototypes, p=1)).sigmoid() @ self.prototypes
 
 
-NODES_A_LAYER = 10  # calls in Dynamo's graph
+class Gated(nn.Linear):
+    def __init__(self):
+        super().__init__(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return x + 0.1 * (super().forward(x).sigmoid() * x)
 
 
-def model_and_input(layers):
-    return nn.Sequential(*(Layer() for _ in range(layers))), torch.randn(200, 48)
+def model_and_input(layers, kind="Prototypes"):
+    model = nn.Sequential(*(globals()[kind]() for _ in range(int(layers))))
+    return model.requires_grad_(False), torch.randn(200, WIDTH) / WIDTH
 
 
 if __name__ == "__main__":
-    model, x = model_and_input(int(sys.argv[1]))
-    trains, compiled = "train" in sys.argv, torch.compile(model)
-    seconds = []
+    model, x = model_and_input(*sys.argv[1:])
+    compiled, seconds = torch.compile(model), []
     for _ in range(10):
         started = time.perf_counter()
-        with torch.set_grad_enabled(trains):
-            loss = compiled(x).square().mean()
-        if trains:
-            loss.backward()
+        compiled(x)
         seconds.append(time.perf_counter() - started)
-    print(json.dumps({"first_step": seconds[0], "step": min(seconds)}))
+    print(json.dumps({"first": seconds[0], "step": min(seconds), "ended": time.time()}))
