@@ -119,7 +119,7 @@ def report(runs):
     loads = [row["conditions"].get("load", 0) for rows in runs for row in rows]
     print(f"Unchanged code was flagged in {false} of {repeats} repeats (target: under 5%).")
     print(f"The slowdown was flagged in {found} of {repeats} (target: over 90%).")
-    print(f"Load on {os.cpu_count()} cores: median {statistics.median(loads)}, most {max(loads)}.")
+    print(f"Load on {os.cpu_count()} cores: {statistics.median(loads):.1f}, at most {max(loads)}.")
     return false < MOST_FALSE * repeats and found > LEAST_FOUND * repeats
 
 

@@ -24,9 +24,9 @@ class Ratio:
     """The later time over the earlier, so that more than 1 is slower."""
 
     value: float
-    low: float | None  # of its 95% interval, widened by what the machine's drift could explain
+    low: float | None  # of its 95% interval, widened by what drift or a slow state could explain
     high: float | None
-    unexplained: float  # what is left of `value`, were the drift to blame for all that it can be
+    unexplained: float  # what is left of `value`, were those to blame for all that they can be
     chance: float  # of so much being left, from noise alone
 
 
@@ -131,19 +131,25 @@ def _estimate(pairs: Sequence[tuple[Row, Row]]) -> Estimate:
 def _drift(pairs: Sequence[tuple[Row, Row]]) -> float | None:
     alike = all(a["target_key"] == b["target_key"] for a, b in pairs)
     if pairs and alike and all(_series(row, "yardsticks") for pair in pairs for row in pair):
-        # Its best time: what passes in a moment is in the samples' spread already.
-        return statistics.geometric_mean(
-            min(b["yardsticks"]) / min(a["yardsticks"]) for a, b in pairs
-        )
+        return _of_the_best(pairs, "yardsticks")
     return None
 
 
+def _of_the_best(pairs: Sequence[tuple[Row, Row]], column: str) -> float:
+    return statistics.geometric_mean(min(b[column]) / min(a[column]) for a, b in pairs)
+
+
 def _ratio(pairs: Sequence[tuple[Row, Row]]) -> Ratio:
-    """A case may follow the machine's drift fully or not at all, so a change must survive both."""
+    """A change must hold with the machine's drift taken out, and in each side's best pass.
+
+    A case may follow that drift fully or not at all. And one may stay in a slow state for most of
+    a run, as when its pages conflict in a cache, which no spread within that run shows.
+    """
     measured = _estimate(pairs)
-    centres = measured.centre, measured.centre - math.log(_drift(pairs) or 1)
-    (low, _), (_, high) = (replace(measured, centre=each).interval for each in sorted(centres))
-    left = replace(measured, centre=statistics.median([0.0, *centres]))
+    undrifted = measured.centre - math.log(_drift(pairs) or 1)
+    centres = sorted([measured.centre, undrifted, math.log(_of_the_best(pairs, "samples"))])
+    (low, _), _, (_, high) = (replace(measured, centre=each).interval for each in centres)
+    left = replace(measured, centre=statistics.median([0.0, centres[0], centres[-1]]))
     return Ratio(measured.value, low, high, left.value, left.chance)
 
 

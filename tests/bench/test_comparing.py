@@ -73,6 +73,12 @@ def test_a_few_disturbed_passes_hide_nothing():
     assert (change.verdict, change.ratio.value) == ("slower", pytest.approx(1.1, rel=0.02))
 
 
+def test_a_run_that_was_mostly_in_a_slow_state_is_no_regression():
+    stuck = row(seconds=1.2)
+    stuck["samples"][7] = 1.0
+    assert verdicts([row()], [stuck]) == ["unclear"]
+
+
 def test_a_slower_machine_is_no_regression_but_a_slower_target_is():
     found = compared([row()], [row(machine=1.2)])
     assert not found.regressions
@@ -93,7 +99,7 @@ def test_cells_that_fail_or_have_no_partner_stay_out_of_the_mean():
         "removed",
     ]
     assert [change.case_name for change in found.regressions] == ["a", "b", "c"]
-    assert found.mean.low < 4 < found.mean.high < 4.1
+    assert found.mean.low < 4 < found.mean.high < 4.2
 
 
 def test_one_sample_proves_nothing():

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from unittest import mock
 
 import torch
@@ -70,6 +70,7 @@ class ProviderCandidate:
     name: str | None  # None for the benchmark's own function
     target: Target
     database: str = field(repr=False)  # a URL, with its password
+    builds_beside_device: ClassVar[bool] = True  # a build calls the provider
 
     @property
     def provider(self) -> Provider:
