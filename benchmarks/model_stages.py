@@ -10,18 +10,16 @@ from functools import cache, partial
 from unittest import mock
 
 import torch
-from operators import DEVICE, WARM_UP_CALLS, agrees, compiled, medians
-from suites import load
+from suites import DEVICE, load
 from torch._dynamo.utils import counters
 from torch._inductor import list_mode_options
 from torch._inductor.runtime.benchmarking import benchmarker
-from torch.utils._pytree import tree_leaves
 
 import tunesmith
-from tunesmith.compiler import hook
+from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.workers.timers import synchronize
 
-RACE_SECONDS = 10
+WARM_UP_CALLS = 3  # CUDA graphs are recorded on the second call
 
 
 class Model:
@@ -29,11 +27,16 @@ class Model:
         torch.manual_seed(0)
         self._module, self._step = load(path, DEVICE).build(name)
         self._databases = databases
+        self._functions = {"eager": self._module}
 
     def _compiled(self, peer):
-        options = list_mode_options("max-autotune-no-cudagraphs") if peer == "max-autotune" else {}
-        # Dynamo shares code between equal options. This one changes no code, cache key or plan.
-        return compiled(self._module, **options, **{"trace.debug_dir": peer})
+        if peer not in self._functions:
+            searches = peer == "max-autotune"
+            options = list_mode_options("max-autotune-no-cudagraphs") if searches else {}
+            # Dynamo shares code between equal options. The second changes no code, key or plan.
+            options = {**options, "triton.cudagraphs": DEVICE == "cuda", "trace.debug_dir": peer}
+            self._functions[peer] = torch.compile(self._module, dynamic=False, options=options)
+        return self._functions[peer]
 
     def _run(self, function):
         torch.compiler.cudagraph_mark_step_begin()
@@ -45,7 +48,10 @@ class Model:
     def compile(self, peer):
         """The first step's time, as kernels are benchmarked and backward is compiled in it."""
         synchronize(DEVICE)
-        with _counting(benchmarker, "benchmark_cpu", "benchmark_gpu") as benchmarks:
+        with (
+            _counting(benchmarker, "benchmark_cpu", "benchmark_gpu") as benchmarks,
+            _counting(Rewrites, "compile") as plans,
+        ):
             started = time.perf_counter()
             if peer in self._databases:
                 tunesmith.enable(self._databases[peer])
@@ -54,49 +60,25 @@ class Model:
             seconds = time.perf_counter() - started
             for _ in range(WARM_UP_CALLS - 1):
                 self._run(function)
-        return {"seconds": seconds, "benchmarks": len(benchmarks), "torch": torch.__version__}
-
-    def race(self, *peers):
-        """The first peer is stock, and the last is compared with it."""
-        from tunesmith.compiler.rewrites import Rewrites
-        from tunesmith.lookup.service import Lookup
-
-        functions, skips = {}, {}
-        with _counting(Rewrites, "compile") as plans:
-            for peer in peers:
-                # `enable` would make the peers before this one compile again.
-                database = self._databases.get(peer)
-                hook.set_handler("lookup", database and Lookup(database))
-                functions[peer] = self._compiled(peer)
-                for _ in range(WARM_UP_CALLS):
-                    self._run(functions[peer])
-                skips[peer] = counters["inductor"].pop("cudagraph_skips", 0)
-        hook.set_handler("lookup", None)
-        with torch.compiler.set_stance("fail_on_recompile"):
-            seconds = medians([partial(self._run, f) for f in functions.values()], RACE_SECONDS)
-            stock, tuned = (self._results(functions[peer]) for peer in (peers[0], peers[-1]))
         return {
-            "seconds": dict(zip(peers, seconds, strict=True)),
-            "right": agrees(
-                self._results(self._module), stock, tuned, [*self._module.parameters()]
-            ),
+            "seconds": seconds,
+            "benchmarks": len(benchmarks),
             "plans": len(plans),
-            "cudagraph_skips": skips,
-            "floor": self._floor(peers[0]) if peers[0] == "default" else None,
+            "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
+            "torch": torch.__version__,
         }
 
-    def _results(self, function):
+    def results(self, peer):
         """What the model returns, then what the step does: for training, its gradients."""
-        found = []
+        function, returned = self._compiled(peer), []
 
-        def kept(values):
-            found.extend(v.detach().clone() for v in tree_leaves(values) if torch.is_tensor(v))
-            return values
+        def keeping(*args, **kwargs):
+            returned.append(function(*args, **kwargs))
+            return returned[-1]
 
-        kept(self._run(lambda *args, **kwargs: kept(function(*args, **kwargs))))
-        return found
+        return returned, self._run(keeping)
 
-    def _floor(self, peer):
+    def floor(self, peer):
         """The sum of the floors of all the regions that `tunesmith profile` cuts a step into."""
         from tunesmith.capture.call import capture_calls
         from tunesmith.profile.ceilings import measure
@@ -131,8 +113,7 @@ def _counting(owner, *names):
 def main(path, name, action, databases, *peers):
     with os.fdopen(os.dup(1), "w") as out:
         os.dup2(2, 1)  # what a model or a compiler prints is no part of the result
-        if result := getattr(Model(path, name, json.loads(databases)), action)(*peers):
-            json.dump(result, out)
+        json.dump(getattr(Model(path, name, json.loads(databases)), action)(*peers), out)
 
 
 if __name__ == "__main__":

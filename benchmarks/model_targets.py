@@ -27,7 +27,8 @@ def _overview(stages):
         distance = f"{step / race['floor']:11.2f}x" if race["floor"] else f"{'-':>12}"
         yield f"  {peer:14}{compiling}{step * 1e6:10,.0f} us{distance}"
     rules = dict.fromkeys(choice.split()[0] for choice in stages["tuning"]["choices"])
-    yield f"  graphs with a plan: {race['plans']}; choices: {', '.join(rules) or 'stock'}"
+    plans = stages["tuned"]["plans"]
+    yield f"  graphs with a plan: {plans}; choices: {', '.join(rules) or 'stock'}"
 
 
 def _verdicts(stages):
@@ -52,7 +53,7 @@ def _verdicts(stages):
     )
     yield "calls of the benchmarker", lookup["benchmarks"], 0, not lookup["benchmarks"]
     if race["device"] == "cuda":
-        ours, stock = (race["cudagraph_skips"][peer] for peer in ("tuned", "default"))
+        ours, stock = (stages[peer]["cudagraph_skips"] for peer in ("tuned", "default"))
         yield "CUDA graphs skipped", ours, f"<= {stock}", ours <= stock
     if brief := stages.get("brief race"):
         spent, half = stages["brief tuning"]["seconds"], stages["max-autotune"]["seconds"] / 2
@@ -69,17 +70,13 @@ def _met(what, figure, target, is_met):
 
 
 def summarise(models, device):
-    """False if a result is wrong or, on a GPU, a target is missed."""
+    """False if, on a GPU, a target is missed. A model with a wrong result has no race."""
     raced = {name: stages for name, stages in models.items() if "race" in stages}
-    right, met = [], []
+    met = []
     for name, stages in raced.items():
         first = stages["default"]
         print(f"\n{name}: {device}, {first['cores']} cores, torch {first['torch']}")
         print(*_overview(stages), sep="\n")
-        same = all(stage.get("right", True) for stage in stages.values())
-        right.append(
-            _met("outputs and gradients", "the same" if same else "DIFFER", "the same", same)
-        )
         met += [_met(*verdict) for verdict in _verdicts(stages)]
     if raced:
         mean = statistics.geometric_mean(gain(stages["race"]) for stages in raced.values())
@@ -90,4 +87,4 @@ def summarise(models, device):
         print(f"Not timed yet: {', '.join(unfinished)}")
     if device != "cuda":
         print("The targets are for a GPU. These cold caches shared the C++ compiler's start-up.")
-    return all(right) and (device != "cuda" or all(met))
+    return device != "cuda" or all(met)

@@ -5,6 +5,7 @@
 The file gives NAMES and build(name), which returns a model and a function that runs one step of
 it. Each compile, and each tuning, has a process and cold caches of its own. On a CPU those share
 what a machine builds only once: its probes of the instruction set, and precompiled headers.
+`tunesmith bench` then checks the steps and times them in turns.
 
 Each stage's result goes to FILE as it comes, and the databases lie beside it. The same command
 carries on from the first stage that FILE lacks. The summary covers every model in FILE.
@@ -21,14 +22,14 @@ import time
 from pathlib import Path
 
 from model_targets import max_autotune_leads, summarise
-from operators import DEVICE, KEEP_FREED_MEMORY
-from suites import load
+from suites import DEVICE, KEEP_FREED_MEMORY, load
 
 from tunesmith.budget import parse_budget
 from tunesmith.digest import digest
 from tunesmith.workers.lifetime import die_with_parent
 
 STAGES = str(Path(__file__).with_name("model_stages.py"))
+SUITE = str(Path(__file__).with_name("model_suite.py"))
 START_UP_SECONDS = 30  # imports, Ray and workers, which like the capture come before the budget
 COMPILES = ("default", "max-autotune", "tuned")
 
@@ -92,16 +93,27 @@ class Run:
         return {"seconds": seconds, "budget": budget, **outcome, "graphs": result["graphs"]}
 
     def _race(self, *peers):
-        printed, _ = self._python(self._command("race", *peers), warm_from=peers)
-        return json.loads(printed)
+        args = self._args
+        model = {"path": args.path, "name": args.name, "peers": peers}
+        os.environ["MODEL"] = json.dumps(model | {"databases": self._databases(peers)})
+        bench = ["-m", "tunesmith", "bench", "--json", "--db", args.out.with_suffix(".db"), SUITE]
+        cells = json.loads(self._python(bench, warm_from=peers)[0])["measurements"]
+        if faults := [f"{c['provider']}: {c['reason']}" for c in cells if c["status"] != "ok"]:
+            sys.exit(f"FAILED: {'; '.join(faults)}")
+        floor = "null"
+        if "default" in peers:
+            floor, _ = self._python(self._command("floor", "default"), warm_from=["default"])
+        return {"seconds": {c["provider"]: c["seconds"] for c in cells}, "floor": json.loads(floor)}
 
     def _database(self, peer):
         return self._args.out.with_name(f"{self._args.out.stem}-{self._args.name}-{peer}.db")
 
-    def _command(self, action, *peers):
-        plans = (peer for peer in peers if peer not in COMPILES[:2])
-        databases = {peer: str(self._database(peer)) for peer in plans}
-        return [STAGES, self._args.path, self._args.name, action, json.dumps(databases), *peers]
+    def _databases(self, peers):
+        return {peer: str(self._database(peer)) for peer in peers if peer not in COMPILES[:2]}
+
+    def _command(self, action, peer):
+        databases = json.dumps(self._databases([peer]))
+        return [STAGES, self._args.path, self._args.name, action, databases, peer]
 
     def _python(self, command, keep_as=None, warm_from=()):
         """Its output and wall time. Caches hold paths, so every one is made at the same place."""

@@ -15,6 +15,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PEERS = ("eager", "default", "max-autotune", "tuned")
+# So that tuning, like `tunesmith bench`, times no page faults.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 MOST_ELEMENTS = 1 << 23
 MOST_FLOPS = 1 << 29
 LEAST_SAVING = 0.1  # of the cost; a halving that saves less only distorts the shape
@@ -26,13 +30,16 @@ class Suite:
     def __init__(self, path, device):
         self._module = load(path, device)
         self._on_meta = load(path, "meta")
+        self._sizes = {}
         self.names = list(self._module.WORKLOADS)
 
-    def make(self, name, reduced):
-        torch.manual_seed(0)
+    def make(self, name, reduced, on_meta=False):
+        module = self._on_meta if on_meta else self._module
         if not reduced:
-            return self._module.WORKLOADS[name]()
-        return _resized(self._module, name, self._reduced_sizes(name))
+            return module.WORKLOADS[name]()
+        if name not in self._sizes:
+            self._sizes[name] = self._reduced_sizes(name)
+        return _resized(module, name, self._sizes[name])
 
     def _reduced_sizes(self, name):
         shapes = [argument.shape for argument in self._on_meta.WORKLOADS[name]()[1]]
