@@ -53,8 +53,10 @@ def test_an_interval_covers_the_truth_about_nineteen_times_in_twenty():
 
 
 def test_a_change_must_be_both_significant_and_over_the_threshold():
-    before = [row("slow"), row("fast"), row("small"), row("noisy", noise=1)]
-    after = [row("slow", 1.1), row("fast", 0.9), row("small", 1.03), row("noisy", 1.3, noise=1)]
+    scattered = [1.5**step for step in range(15)]
+    before = [row("slow"), row("fast"), row("small", noise=1e-3), row("noisy", samples=scattered)]
+    after = [row("slow", 1.1), row("fast", 0.9), row("small", 1.03, noise=1e-3)]
+    after.append(row("noisy", samples=[1.3 * each for each in scattered]))
     assert verdicts(before, after) == ["slower", "faster", "same", "unclear"]
     assert verdicts(before, after, 0.02)[2] == "slower"
 
