@@ -3,7 +3,9 @@ import tomllib
 
 from tests.support import ROOT, python, succeeded
 
-FOLDERS = {"tuner": "tunesmith", "workers": "tunesmith.workers", "storage": "tunesmith.storage"}
+FOLDERS = {"tuner": "tunesmith"} | {
+    n: f"tunesmith.{n}" for n in ("workers", "storage", "dashboards")
+}
 
 
 def sources(folder):
@@ -32,6 +34,9 @@ def test_private_torch_is_imported_in_one_folder():
 def test_imports_run_one_way():
     assert importers(r"torch|ray|tunesmith\.(?!storage)", "storage") == []
     assert importers(r"tunesmith\.(?!workers)", "workers") == []
+    assert importers(r"torch|ray|tunesmith\.(?!storage|dashboards)", "dashboards") == []
+    viewers = importers(r"tunesmith\.dashboards", "tuner")
+    assert {file.parent for file in viewers} == {ROOT / "tuner/commands"}
 
 
 def test_the_command_line_and_enable_leave_torch_unimported():

@@ -60,6 +60,7 @@ class Roster:
         while looks < _LOOKS_WITHOUT_DEVICE:
             self._update(await living_nodes())
             await asyncio.sleep(_LOOK_SECONDS)
+            await self._commons.is_used.wait()  # a pool that only warms up has no device yet
             members = self._members.values()
             if self._commons.seats.taken:
                 has_had_device, looks = True, 0

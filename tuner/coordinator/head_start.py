@@ -18,6 +18,7 @@ from tunesmith.space.ranges import range_keys
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
+from tunesmith.workers.errors import ClusterError
 from tunesmith.workers.pool import Pool
 
 _POLL_SECONDS = 0.05
@@ -33,11 +34,13 @@ class Capture(Protocol):
 
 def run_job_once_captured(capture: Capture, settings: Settings, folder: Path) -> Result:
     database = Database(settings.database)
+    may_start_early = not settings.ray  # a shared cluster's devices are not to be held idle
     while not capture.is_over():
         for announced in take_announcements(folder):
-            # A shared cluster's devices are not to be held idle.
-            if not settings.ray and _has_room() and not _is_tuned(announced, database):
-                return _with_head_start(announced, capture, settings, folder)
+            if may_start_early and _has_room() and not _is_tuned(announced, database):
+                if result := _with_head_start(announced, capture, settings, folder):
+                    return result
+                may_start_early = False
         time.sleep(_POLL_SECONDS)
     return run_job(capture.workload, settings, folder)
 
@@ -57,11 +60,16 @@ def _is_tuned(announced: Announcement, database: Database) -> bool:
 
 def _with_head_start(
     first: Announcement, capture: Capture, settings: Settings, folder: Path
-) -> Result:
+) -> Result | None:
+    """None if Ray could not start, as beside a program that takes all of the machine."""
     on_gpu = first.target.device == "cuda"  # where programs often have both
     preload = preload_for(graphs=on_gpu or not first.is_kernel, kernels=on_gpu or first.is_kernel)
 
+    has_started = False
+
     async def work() -> None:
+        nonlocal has_started
+        has_started = True
         with Pool(first.target, preload, job.progress.say) as pool:
             pool.warm_up()
             while not capture.is_over():
@@ -69,6 +77,11 @@ def _with_head_start(
             if job.begin(capture.workload):
                 await job.tune(pool)
 
-    with Job(settings) as job:
-        run_on_cluster(None, folder, work, job.winds_down)
+    try:
+        with Job(settings) as job:
+            run_on_cluster(None, folder, work, job.winds_down)
+    except ClusterError:
+        if has_started:
+            raise
+        return None
     return job.result()
