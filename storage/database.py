@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunesmith.storage import location, postgres, schema, sqlite
-from tunesmith.storage.errors import NoDatabaseError, StorageError
+from tunesmith.storage.errors import InterruptedTransaction, NoDatabaseError, StorageError
 
 PATIENCE = 60.0  # seconds to wait for a lock or a restart; dozens of jobs may share one file
 
@@ -60,18 +60,23 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self, *, alone: bool = False, wait: bool = True) -> Iterator[sa.Connection]:
+    def write(
+        self, *, alone: bool = False, wait: bool = True, may_pause: bool = False
+    ) -> Iterator[sa.Connection]:
         """One transaction, committed at the end. Those that are `alone` take turns.
 
-        Without `wait`, a server that is away is an error at once.
+        Without `wait`, a server that is away is an error at once. Without `may_pause`, a server
+        takes a long gap between statements for a client that has frozen.
         """
         patience = self._patience if wait else 0
         with self.explained(), self._connect(patience) as connection, connection.begin():
             if self._file:
                 # A deferred transaction that reads first fails at once when another writes.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            elif alone:
-                postgres.lock(connection)
+            else:
+                postgres.limit_silence(connection, may_pause=may_pause)
+                if alone:
+                    postgres.lock(connection)
             yield connection
 
     def disconnect(self) -> None:
@@ -95,11 +100,10 @@ class Database:
                 f"{file} is a snapshot, which never changes. Name a database with --db; "
                 "`tunesmith import` adds a snapshot to one."
             )
-        if writable and file == location.default_path():
+        if writable:
+            location.require_writable(file)
             file.parent.mkdir(parents=True, exist_ok=True)
-        if writable and not file.parent.is_dir():
-            raise StorageError(f"The database's folder {file.parent} does not exist.")
-        if not writable and not file.exists():
+        elif not file.exists():
             raise self._absent()
         return sqlite.engine(
             file, writable=writable, immutable=self.is_snapshot, patience=self._patience
@@ -147,6 +151,7 @@ class Database:
             raise StorageError(
                 f"The database {self.name} needs the package '{error.name}'. Install it with pip."
             ) from None
-        except (sa.exc.SQLAlchemyError, OSError, ValueError) as error:
+        except (sa.exc.SQLAlchemyError, OSError, ValueError, RecursionError) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise StorageError(f"The database {self.name} cannot be used: {cause}") from None
+            kind = InterruptedTransaction if postgres.is_interruption(error) else StorageError
+            raise kind(f"The database {self.name} cannot be used: {cause}") from None

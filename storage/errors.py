@@ -4,3 +4,7 @@ class StorageError(Exception):
 
 class NoDatabaseError(StorageError):
     """Nothing has been stored at this place yet."""
+
+
+class InterruptedTransaction(StorageError):
+    """The connection was lost, or the server broke a deadlock. Another try may succeed."""

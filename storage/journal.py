@@ -19,6 +19,7 @@ from tunesmith.storage.records import (
     TaskRecord,
     TrialRecord,
 )
+from tunesmith.storage.repeating import repeated
 
 
 class Journal:
@@ -38,8 +39,15 @@ class Journal:
         return add_task(self.database, target, task)
 
     def add_trial(self, task_id: int, trial: TrialRecord) -> int:
+        self.queue_trial(task_id, trial)
+        return self._committed(self._queued[-1])
+
+    @repeated
+    def _committed(self, queued: dict[str, Any]) -> int:
         with self._write() as connection:
-            return self._add(connection, schema.trials, trial, task_id=task_id)
+            trial_id = _id_of(connection, queued)
+        assert trial_id
+        return trial_id
 
     def queue_trial(self, task_id: int, trial: TrialRecord) -> int:
         """It is committed with the next write. Returns how many are waiting."""
@@ -47,6 +55,7 @@ class Journal:
         self._queued.append(vars(trial) | place)
         return len(self._queued)
 
+    @repeated
     def take_leases(self, keys: Collection[str]) -> set[str]:
         """Those that no other live run holds."""
         with self._write(alone=True) as connection:
@@ -67,19 +76,24 @@ class Journal:
             with suppress(StorageError), self._write(wait=False):
                 pass
 
+    @repeated
     def add_decision(self, decision: DecisionRecord) -> DecisionRecord:
         with self._write() as connection:
             return replace(decision, id=self._add(connection, schema.decisions, decision))
 
+    @repeated
     def add_listing(self, decision: DecisionRecord, stock: str, winner: str) -> None:
+        listing = {"decision_id": decision.id, "stock": stock, "winner": winner}
         with self._write() as connection:
-            insert(connection, schema.listings, decision_id=decision.id, stock=stock, winner=winner)
+            insert_if_new(connection, schema.listings, [listing])
 
+    @repeated
     def publish(self, target: Target, plan: PlanRecord, sites: Sequence[SiteRecord]) -> int:
         # Alone, or it and a revocation or an import could each miss the other's rows.
         with self._write(alone=True) as connection:
             return self._publish(connection, target, plan, sites)
 
+    @repeated
     def amend(self, target: Target, graph_key: str, change: Callable[[Any], PlanRecord]) -> None:
         """Publish what `change` makes of the choices in force, or of None, in one step."""
         in_force = sa.select(schema.plans.c.choices).where(schema.plan_is_in_force())
@@ -103,6 +117,7 @@ class Journal:
         revocations.enforce_on(connection, [plan_id])
         return plan_id
 
+    @repeated
     def end(self, ending: str, seconds: float, spent: Any = None, progress: Any = None) -> None:
         with self._write() as connection:
             leases.release(connection, self.run_id)
@@ -114,7 +129,7 @@ class Journal:
     @contextmanager
     def _write(self, *, alone: bool = False, wait: bool = True) -> Iterator[sa.Connection]:
         with self.database.write(alone=alone, wait=wait) as connection:
-            if self._in_doubt and _is_stored(connection, self._queued[0]):
+            if self._in_doubt and _id_of(connection, self._queued[0]):
                 del self._queued[: self._in_doubt]
             self._in_doubt = 0
             if self._queued:
@@ -130,6 +145,7 @@ class Journal:
         return insert(connection, table, run_id=self.run_id, **values, **more)
 
 
+@repeated
 def add_task(database: Database, target: Target, task: TaskRecord) -> int:
     """The task's id. Equal tasks share a row, across graphs and runs."""
     tasks = schema.tasks
@@ -161,6 +177,8 @@ def _add_target(connection: sa.Connection, target: Target) -> None:
     )
 
 
-def _is_stored(connection: sa.Connection, trial: dict[str, Any]) -> bool:
+def _id_of(connection: sa.Connection, trial: dict[str, Any]) -> int | None:
     place = {name: trial[name] for name in ("task_id", "run_id", "created")}
-    return connection.scalar(sa.select(schema.trials.c.id).filter_by(**place)) is not None
+    query = sa.select(sa.func.max(schema.trials.c.id)).select_from(schema.trials)
+    found: int | None = connection.scalar(query.filter_by(**place))
+    return found

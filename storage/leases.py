@@ -9,14 +9,26 @@ from typing import Any
 
 import psutil
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
 
 from tunesmith.storage.columns import Moment
 from tunesmith.storage.inserts import insert_if_new
 from tunesmith.storage.schema import leases, runs
 
 LAPSE = 20.0  # seconds without a heartbeat, after which a run counts as dead
-# The database's own clock, since hosts' clocks differ.
-NOW = sa.type_coerce(sa.func.now(), Moment)
+
+
+class _Now(sa.sql.expression.FunctionElement[datetime]):
+    type, inherit_cache = Moment(), True
+
+
+@compiles(_Now)
+def _spelled(_: _Now, compiler: Any, **__: Any) -> str:
+    # PostgreSQL's now() is when the transaction began, before its wait for the lock.
+    return "CURRENT_TIMESTAMP" if compiler.dialect.name == "sqlite" else "clock_timestamp()"
+
+
+NOW = _Now()  # the database's own clock, since hosts' clocks differ
 
 
 def this_process() -> dict[str, Any]:

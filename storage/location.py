@@ -54,6 +54,20 @@ def file_of(url: URL) -> Path | None:
     return Path(str(url.database)) if url.drivername == "sqlite" else None
 
 
+def require_writable(file: Path) -> None:
+    """Only the default file's folders are made. SQLite keeps its journal beside the file."""
+    folder = file.parent
+    if file == default_path():
+        folder = next(each for each in file.parents if os.path.exists(each))
+    elif not folder.is_dir():
+        raise StorageError(f"The database's folder {folder} does not exist.")
+    needed = [folder, file] if os.path.exists(file) else [folder]
+    if not (folder.is_dir() and all(os.access(each, os.W_OK) for each in needed)):
+        raise StorageError(
+            f"The database {file} cannot be written there. Name another with --db or TUNESMITH_DB."
+        )
+
+
 def to_text(url: URL) -> str:
     """What `resolve` reads back as the same URL, from any folder. It holds the password."""
     return url.render_as_string(hide_password=False)

@@ -44,7 +44,7 @@ def merge(
     only: Selection | None = None,
 ) -> Counter[str]:
     """All or nothing. Of plans, only the newest come. Returns how many rows each table gained."""
-    with into.write(alone=True) as writer:
+    with into.write(alone=True, may_pause=True) as writer:
         with source.read_at_one_moment() as reader, into.explained():
             merger = _Merger(source, reader, writer, only or {})
             merger.run(combine, settle)

@@ -14,16 +14,28 @@ _WATCHED_CONNECT_SECONDS = 30  # a place far back in a crowd must not be lost
 # Seconds between tries. Each costs the server a process, so a crowd must back off and spread out.
 _FIRST_PAUSE, _MOST_PAUSE = 0.4, 1.5
 # libpq gives no code for a refused connection, only the server's words.
-_BUSY = re.compile("too many|connection slots|starting up")
+_BUSY = re.compile("too many|connection slots|starting up|in recovery mode|not yet accepting")
+_DEADLOCK = "40P01"
+# By default, either end waits a quarter of an hour to two hours for a peer that has vanished.
+_SILENT_SECONDS, _PROBE_SECONDS = 30, 5
+_GIVING_UP = {
+    "keepalives_idle": _PROBE_SECONDS,
+    "keepalives_interval": _PROBE_SECONDS,
+    "tcp_user_timeout": 1000 * _SILENT_SECONDS,
+}
 _LOCK = 0x74756E65  # any number that all of our sessions agree on
 
 
 def engine(url: sa.URL, heard: Callable[[], None] | None) -> sa.Engine:
     seconds = _WATCHED_CONNECT_SECONDS if heard else _CONNECT_SECONDS
+    defaults = {"connect_timeout": seconds, **_GIVING_UP}
     server = sa.create_engine(
         url,
         pool_pre_ping=True,
-        connect_args={"connect_timeout": seconds, "client_encoding": "utf8"},
+        connect_args={name: value for name, value in defaults.items() if name not in url.query},
+        client_encoding="utf8",
+        # Under a stricter default, a transaction would not see what it had waited for.
+        isolation_level="READ COMMITTED",
         json_serializer=to_strict_json,
         json_deserializer=from_strict_json,
         use_native_hstore=False,  # looking for it costs a query
@@ -60,6 +72,28 @@ def has_table(connection: sa.Connection, name: str) -> bool:
     """Reflection costs both sides more than the rest of a lookup."""
     query = sa.text("SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)")
     return connection.scalar(query, {"name": name}) is not None
+
+
+def is_interruption(error: Exception) -> bool:
+    return isinstance(error, sa.exc.DBAPIError) and (
+        error.connection_invalidated or getattr(error.orig, "sqlstate", None) == _DEADLOCK
+    )
+
+
+def limit_silence(connection: sa.Connection, *, may_pause: bool) -> None:
+    """Have the server end this transaction, and free its locks, if we vanish or freeze.
+
+    Not for the session, which a pooler shares, or refuses options for.
+    """
+    limit = 1000 * _SILENT_SECONDS
+    settings = {
+        "tcp_keepalives_idle": _PROBE_SECONDS,
+        "tcp_keepalives_interval": _PROBE_SECONDS,
+        "tcp_user_timeout": limit,
+        "idle_in_transaction_session_timeout": 0 if may_pause else limit,
+    }
+    calls = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+    connection.exec_driver_sql(f"SELECT {', '.join(calls)}")
 
 
 def lock(connection: sa.Connection) -> None:

@@ -19,6 +19,7 @@ from tunesmith.storage.records import (
     TaskRecord,
     TrialRecord,
 )
+from tunesmith.storage.repeating import repeated
 from tunesmith.storage.schema import (
     decisions,
     plan_is_in_force,
@@ -36,6 +37,7 @@ _MOST_OF_A_FAMILY = 256
 _LAST_WORD_LAST = (trials.c.status == REVOKED, trials.c.created, trials.c.id)
 
 
+@repeated
 def _records(
     database: Database,
     kind: type[Record],
@@ -72,6 +74,7 @@ def _current_plans(revision: str, *, is_pinned: bool) -> sa.Select[Any]:
     )
 
 
+@repeated
 def targets_with_plan(database: Database, graph_key: str) -> list[dict[str, Any]]:
     """Descriptions of the targets that this graph has been tuned for."""
     tuned = sa.select(plans.c.target_key).filter_by(graph_key=graph_key)
@@ -96,6 +99,7 @@ def plans_in_force(
         return [(PlanRecord(**{n: row[n] for n in names}), row["description"]) for row in rows]
 
 
+@repeated
 def task_id(database: Database, target_key: str, task_key: str) -> int | None:
     with database.read() as connection:
         query = sa.select(tasks.c.id).filter_by(key=task_key, target_key=target_key)
@@ -138,6 +142,7 @@ def tasks_screened_in(database: Database, run: int) -> dict[int, TaskRecord]:
         return {row["id"]: TaskRecord(**{name: row[name] for name in names}) for row in rows}
 
 
+@repeated
 def decisions_on_any_target(database: Database, task_key: str) -> list[DecisionRecord]:
     """What won this task on any device or version and was not revoked, newest first."""
     same = sa.select(tasks.c.id).filter_by(key=task_key)
@@ -155,6 +160,7 @@ def trials_of(database: Database, task_id: int) -> list[TrialRecord]:
     return _records(database, TrialRecord, query)
 
 
+@repeated
 def tried_in_family(database: Database, family: str, device: str) -> dict[int, dict[str, int]]:
     """The sizes of its latest tasks that have trials, by id."""
     query = (
@@ -170,6 +176,7 @@ def tried_in_family(database: Database, family: str, device: str) -> dict[int, d
         return {task: sizes or {} for task, sizes in found}
 
 
+@repeated
 def ratios_of(database: Database, task_ids: Sequence[int]) -> list[tuple[int, Any, float | None]]:
     """Each trial's task, variant, and time over stock's."""
     if not task_ids:

@@ -1,16 +1,21 @@
 """What is particular to a server: restarts, roles and its limit of connections."""
 
+import os
+import socket
 import threading
+from contextlib import ExitStack
+from datetime import timedelta
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 
 from tests.storage.contents import TARGET, everything, journal_at, tune_graph, variant
 from tunesmith.lookup.service import Lookup
-from tunesmith.storage import misses, queries
+from tunesmith.storage import leases, misses, postgres, queries
 from tunesmith.storage.database import Database
-from tunesmith.storage.errors import StorageError
-from tunesmith.storage.records import TaskRecord, TrialRecord
+from tunesmith.storage.errors import InterruptedTransaction, StorageError
+from tunesmith.storage.records import DecisionRecord, PlanRecord, TaskRecord, TrialRecord
 
 
 @pytest.fixture
@@ -32,6 +37,55 @@ def test_a_restart_between_writes_loses_and_doubles_no_trial(server, place):
     finally:
         restart.join()
     assert queries.trials_of(journal.database, task) == trials
+
+
+@pytest.mark.parametrize("moment", ["before_cursor_execute", "commit"])
+def test_a_connection_that_is_lost_in_any_write_or_read_changes_no_result(server, place, moment):
+    journal, victims = journal_at(place), []
+
+    def cut_if_armed(connection, *_):
+        if armed and armed.pop():
+            victims.append(connection.connection.driver_connection.info.backend_pid)
+            server.execute(f"select pg_terminate_backend({victims[-1]}, 5000)")
+
+    def cut(function, *arguments):
+        armed[:] = [True]
+        return function(*arguments)
+
+    armed = []
+    sa.event.listen(journal.database._engine, moment, cut_if_armed)
+    task = cut(journal.add_task, TARGET, TaskRecord("task", "site", "label", {}))
+    trials = [TrialRecord("screen", [number], "ok") for number in range(2)]
+    journal.queue_trial(task, trials[0])
+    trial = cut(journal.add_trial, task, trials[1])
+    cut(journal.add_decision, DecisionRecord(task, [1], "all", trial))
+    assert cut(journal.take_leases, ["a"]) == {"a"}
+    cut(journal.publish, TARGET, PlanRecord("graph", "graph", {}), [])
+    cut(journal.end, "finished", 1.0)
+    assert cut(queries.trials_of, journal.database, task) == trials
+    stored = everything(place)
+    assert [len(stored[name]) for name in ("tasks", "decisions", "plans")] == [1, 1, 1]
+    assert len(victims) >= 6 and stored["decisions"][0].trial_id == stored["trials"][1].id
+
+
+def test_a_client_that_freezes_with_the_lock_loses_it(place, monkeypatch):
+    frozen, other = Database(place, writable=True), journal_at(place)
+    with pytest.raises(InterruptedTransaction), ExitStack() as holding:
+        with monkeypatch.context() as patch:
+            patch.setattr(postgres, "_SILENT_SECONDS", 1)
+            connection = holding.enter_context(frozen.write(alone=True))
+        began = connection.scalar(sa.select(leases.NOW))
+        assert other.take_leases(["a"]) == {"a"}
+    # Its heartbeat is from after its wait, or it could seem dead at once.
+    assert everything(place)["runs"][0].heartbeat - began >= timedelta(seconds=0.99)
+
+
+def test_a_silent_connection_is_given_up_and_the_url_has_the_last_word(place):
+    with Database(f"{place}?keepalives_idle=7", writable=True).read() as connection:
+        descriptor = connection.connection.driver_connection.fileno()
+        with socket.socket(fileno=os.dup(descriptor)) as ours:
+            assert ours.getsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT) == 30_000
+            assert ours.getsockopt(socket.SOL_TCP, socket.TCP_KEEPIDLE) == 7
 
 
 def test_a_read_only_role_is_enough_for_lookups(server, place, command, tmp_path):

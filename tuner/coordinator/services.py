@@ -17,6 +17,7 @@ from tunesmith.storage.records import TrialRecord
 from tunesmith.workers.pool import Pool
 
 _COMMIT_SECONDS = 0.1  # the most work that a kill can lose; a commit takes longer than a screen
+_RETRY_TRIALS = 32  # after so many more, a commit that found the database away is tried again
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Services:
     def record_soon(self, task_id: int, trial: TrialRecord) -> None:
         """With others that end about now."""
         self.progress.trials += 1
-        if self.journal.queue_trial(task_id, trial) == 1:
+        if self.journal.queue_trial(task_id, trial) % _RETRY_TRIALS == 1:
             _commit_soon(self.journal)
 
 
