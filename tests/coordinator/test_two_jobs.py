@@ -58,6 +58,15 @@ def test_a_job_that_is_stopped_leaves_a_newer_plan_in_force(db, points):
     assert untuned_subjects(workload, database) == []
 
 
+def test_a_job_whose_lease_lapsed_leaves_a_finished_plan_in_force(db, points):
+    workload, database = capture_call(distances, points, {}), Database(db, writable=True)
+    (late,), (done,) = (untuned_subjects(workload, database) for _ in range(2))
+    late.catch_up(database)
+    done.publish(Journal(database, "done"), last=True)
+    late.publish(Journal(database, "late"), last=False)
+    assert late.is_tuned and untuned_subjects(workload, database) == []
+
+
 def test_two_ranges_of_one_graph_that_are_tuned_at_once_are_both_kept(db, points):
     workload = capture_call(distances, points, {"dynamic": True})
     database = Database(db, writable=True)
@@ -65,6 +74,7 @@ def test_two_ranges_of_one_graph_that_are_tuned_at_once_are_both_kept(db, points
     second.span = replace(second.span, hints=tuple(2 * size for size in second.span.hints))
     for subject in (first, second):
         subject.catch_up(database)
+    for subject in (first, second):
         subject.publish(Journal(database, "job"), last=True)
     (graph,) = workload.graphs
     assert len(queries.current_plans(database, graph.target.key, range_keys(graph.key))) == 2

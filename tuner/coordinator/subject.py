@@ -145,6 +145,14 @@ class Subject:
 
     def publish(self, journal: Journal, *, last: bool) -> None:
         searched = self._searched if last and not self.unfinished else None
+        # Its lease may have lapsed, and neither its other ranges nor a stopped job wait for that.
+        if self.span and self._newer_plan(journal.database):
+            self._make_way(journal.database)
+        newer = self._newer_plan(journal.database)
+        if newer and newer.searched == self._searched and not searched:
+            self.catch_up(journal.database)
+            if self.is_tuned:
+                return
         choices = self.span.stored_with(self.plan.to_json()) if self.span else self.plan.to_json()
         record = replace(self.record, choices=choices, searched=searched)
         sites = list(self.sites.values())
