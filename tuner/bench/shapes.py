@@ -13,7 +13,7 @@ from tunesmith.errors import TunesmithError
 
 _MOST_BYTES = 1 << 20
 _SEPARATORS = ",;\t|"
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?")
 # 1.024 may mean 1024, and 1.05E+06 is what a spreadsheet leaves of 1048576.
 _DOUBTFUL = re.compile(
     r"[-+]?([1-9]\d{0,2}([,.\s'\u2019]\d{3})+([.,]\d+)?|\d*,\d+|[\d.,]+e\+?0*([3-9]|[1-9]\d+))"
@@ -29,13 +29,14 @@ def read_shapes(path: Path, parameters: Collection[str]) -> list[dict[str, Any]]
     names = [_parameter(cell, parameters) for cell in header]
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise TunesmithError(f"{path} has two columns named {twice}.", 2)
+    places = {name: at for at, name in enumerate(names) if name}
     rows: list[dict[str, Any]] = []
     for number, cells in lines:
         try:
             if any(cells[len(header) :]):
                 raise ValueError("it has more cells than there are columns")
-            texts = dict(zip(names, cells + [""] * len(names), strict=False))
-            rows.append({name: _value(name, text) for name, text in texts.items() if name})
+            texts = {name: "".join(cells[at : at + 1]) for name, at in places.items()}
+            rows.append({name: _value(name, text) for name, text in texts.items()})
             for name, value in rows[-1].items():
                 if _kind(value) is not _kind(rows[0][name]):
                     first = lines[0][1][names.index(name)]

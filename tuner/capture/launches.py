@@ -10,6 +10,7 @@ import torch
 from tunesmith.compiler import triton_launch, triton_source
 from tunesmith.compiler.triton_shipping import shipped
 from tunesmith.digest import digest
+from tunesmith.graph.keeping import TooMuchToKeep
 from tunesmith.graph.spec import coarsest_epsilon
 from tunesmith.handwritten.captured import CapturedLaunch, Specimen
 from tunesmith.handwritten.contents import Contents
@@ -45,6 +46,8 @@ def captured_launch(launch: Launch, *, widen: bool) -> CapturedLaunch:
     try:
         with triton_launch.unobserved():
             return replace(captured, specimen=_specimen(launch, widen))
+    except TooMuchToKeep as error:
+        return replace(captured, skipped=str(error))
     except Exception as error:
         advice = "Let its grid, hooks and heuristics use plain values and functions only"
         return replace(captured, skipped=f"{CANNOT_REBUILD} ({describe(error)}). {advice}")

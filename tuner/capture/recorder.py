@@ -1,6 +1,7 @@
 """The capture handler: the program gets stock's code, and we get its graphs and call counts."""
 
 import functools
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +18,8 @@ from tunesmith.compiler.compilation import Compilation, all_real
 from tunesmith.compiler.dynamic import DynamicSizes
 from tunesmith.compiler.export import Export
 from tunesmith.compiler.trace import private_copy, trace
-from tunesmith.graph.samples import sample_of
+from tunesmith.graph.keeping import TooMuchToKeep
+from tunesmith.graph.samples import require_room_for, sample_of
 from tunesmith.workers.errors import describe
 
 Watch = Callable[[Sequence[Any]], None]
@@ -40,7 +42,8 @@ class Recorder:
         captured = CapturedGraph.of(compilation)
         if not captured.skipped:
             self._announce(Announcement(captured.target, captured.key, is_kernel=False))
-        module, sizes = private_copy(compilation.flat_module), compilation.sizes
+        module, sizes = compilation.flat_module, compilation.sizes
+        module = module if captured.skipped else private_copy(module)
         compiled = compilation.stock()
 
         def record(values: Sequence[Any]) -> CapturedGraph:
@@ -82,12 +85,19 @@ class Recorder:
             if sizes.varies(place) or not captured.graph.spec(index).dtype.is_floating_point
         }
 
+        def example(args: Sequence[Any]) -> Example:
+            require_room_for(args[at] for at in varying.values())
+            return Example(of_call(args), {i: sample_of(args[at]) for i, at in varying.items()})
+
+        refusals: list[str] = []
+
         def watch(args: Sequence[Any]) -> None:
-            point = of_call(args)
-            seen.add(
-                point[:measured],
-                lambda: Example(point, {i: sample_of(args[at]) for i, at in varying.items()}),
-            )
+            try:
+                seen.add(of_call(args)[:measured], lambda: example(args))
+            except TooMuchToKeep as error:
+                if not refusals:
+                    refusals.append(f"Some sizes of {captured.name} are left out: {error}.")
+                    logging.getLogger("tunesmith").warning("tunesmith: %s", *refusals)
 
         return watch
 
@@ -134,7 +144,10 @@ def _traced(
     if captured.skipped:
         return captured, {}
     try:
+        require_room_for(values)
         graph, samples, places = convert(trace(module, values, sizes))
+    except TooMuchToKeep as error:
+        return replace(captured, skipped=str(error)), {}
     except Exception as error:
         return replace(captured, skipped=f"it cannot be traced again ({describe(error)})"), {}
     return replace(captured, graph=graph, samples=samples), places

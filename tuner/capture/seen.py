@@ -28,10 +28,10 @@ class Seen:
     examples: dict[Sizes, Example] = field(default_factory=dict)
 
     def add(self, sizes: Sizes, example: Callable[[], Example]) -> None:
-        is_new = sizes not in self.calls
-        self.calls[sizes] += 1
-        if is_new and sizes in (kept := _worth_keeping([*self.examples, sizes])):
+        """If `example` raises, the call is not counted."""
+        if sizes not in self.calls and sizes in (kept := _worth_keeping([*self.examples, sizes])):
             self.examples = {each: self.examples.get(each) or example() for each in kept}
+        self.calls[sizes] += 1
 
     def merged(self, other: "Seen") -> "Seen":
         calls = self.calls.copy()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from tunesmith.compiler.dynamic import DynamicSizes
     from tunesmith.compiler.rewrites import Rewrites
 
+MOST_NODES = 100_000  # a transformer takes about 100 for each layer
+
 
 @dataclass(frozen=True)
 class Compilation:
@@ -136,6 +138,8 @@ class Compilation:
         """Why no part of this graph can be tuned, if so."""
         from tunesmith.compiler.options import obstacle_in
 
+        if (nodes := len(self.flat_module.graph.nodes)) > MOST_NODES:
+            return f"it has {nodes:,} nodes, and the limit is {MOST_NODES:,}. Compile it in parts"
         if others := {device.type for device in self._devices} - set(DEVICES):
             return f"it runs on {', '.join(sorted(others))}"
         if sum(device.type != "cpu" for device in self._devices) > 1:

@@ -1,12 +1,13 @@
 """What is remembered of a tensor, so that a worker can make one like it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tunesmith.graph.keeping import kept_copy, require_room
 from tunesmith.graph.spec import TensorSpec
 
 REGULAR_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -56,7 +57,12 @@ def sample_of(tensor: Tensor) -> Sample:
     tensor = tensor.detach()
     if tensor.dtype in REGULAR_FLOATS and tensor.numel() > 1 and (remade := _summary(tensor)):
         return remade
-    return Kept(tensor.to("cpu", copy=True))
+    return Kept(kept_copy(tensor))
+
+
+def require_room_for(values: Iterable[Any]) -> None:
+    """For the samples of those that will surely be kept. Raises TooMuchToKeep."""
+    require_room(*(v for v in values if isinstance(v, Tensor) and v.dtype not in REGULAR_FLOATS))
 
 
 def _summary(tensor: Tensor) -> Remade | None:

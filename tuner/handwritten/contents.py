@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tunesmith.graph.keeping import kept_copy
 from tunesmith.graph.samples import REGULAR_FLOATS
 from tunesmith.graph.spec import TensorSpec
 
@@ -74,7 +75,7 @@ class Contents:
 
 
 def _copied(raw: Tensor) -> Any:
-    return raw.to("cpu", copy=True).numpy()
+    return kept_copy(raw).numpy()
 
 
 def _factors(size: tuple[int, ...], generator: torch.Generator) -> Tensor:

@@ -1,6 +1,7 @@
 """Landscapes: every configuration of a kernel, with its recorded times on each shape."""
 
 import csv
+import io
 import lzma
 import math
 import re
@@ -19,7 +20,8 @@ from tunesmith.space.variant import LAUNCH, Value
 
 SHAPE, CONFIG = "shape.", "config."
 COLUMNS = ("status", "compile_s", "binary", "shared_bytes", "registers", "spills", "samples_us")
-MOST_ROWS = 1_000_000
+MOST_ROWS, MOST_CELLS, MOST_BYTES = 1_000_000, 32_000_000, 256 << 20
+_LONGEST_HEADER = 1 << 14
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.\s']\d{3})+")
 _NEEDED = ("status", "compile_s", "samples_us")
 _STATUSES = ("ok", "out_of_shared_memory", "compile_error", "wrong", "crashed", "timeout")
@@ -86,7 +88,7 @@ def read_landscape(path: Path) -> Landscape:
 def _read_table(path: Path) -> pandas.DataFrame:
     try:
         table = pandas.read_csv(
-            path,
+            io.BytesIO(_content(path)),
             sep=None,
             engine="python",
             dtype=str,
@@ -94,21 +96,38 @@ def _read_table(path: Path) -> pandas.DataFrame:
             keep_default_na=False,
             skip_blank_lines=False,
             index_col=False,
-            nrows=MOST_ROWS + 1,
         )
     except (OSError, ValueError, EOFError, csv.Error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or error
         raise TunesmithError(
             f"{path} cannot be read as UTF-8 CSV whose first line names the columns: {cause}", 2
         ) from None
-    if len(table) > MOST_ROWS:
-        raise TunesmithError(f"{path} has more than {MOST_ROWS:,} rows.", 2)
     table = table.fillna("").apply(lambda column: column.str.strip())
     table.columns = pandas.Index([_column(name) for name in table])
     if len(twice := table.columns[table.columns.duplicated()]):
         raise TunesmithError(f"{path} has two columns named {twice[0]}.", 2)
     filled: pandas.DataFrame = table[(table != "").any(axis="columns")]
     return filled
+
+
+def _content(path: Path) -> bytes:
+    """Its limits are checked on the bytes, as a table takes many times their memory."""
+    with lzma.open(path) if path.suffix.lower() == ".xz" else path.open("rb") as file:
+        if len(content := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+            raise TunesmithError(f"{path} holds more than {MOST_BYTES >> 20} MiB.", 2)
+    content = content.rstrip(b"\r\n")
+    if (rows := max(content.count(b"\n"), content.count(b"\r"))) > MOST_ROWS:
+        raise TunesmithError(f"{path} has more than {MOST_ROWS:,} rows.", 2)
+    header = io.BytesIO(content).readline(_LONGEST_HEADER + 1).partition(b"\r")[0]
+    if len(header) > _LONGEST_HEADER:
+        raise ValueError(f"that line has over {_LONGEST_HEADER:,} bytes")
+    if max(rows * (1 + _separators(header)), _separators(content)) > MOST_CELLS:
+        raise TunesmithError(f"{path} has more than {MOST_CELLS:,} cells.", 2)
+    return content
+
+
+def _separators(text: bytes) -> int:
+    return max(map(text.count, b",;\t|"))
 
 
 def _column(name: object) -> str:
