@@ -13,9 +13,18 @@ import sqlalchemy as sa
 
 from tunesmith.dashboards import wording
 from tunesmith.dashboards.reader import Reader, Row
+from tunesmith.storage.forms import having, listed, number, optional, text
 from tunesmith.storage.schema import decisions, plan_is_in_force, plan_sites, plans, runs, tasks
 
 OPERATOR, HANDWRITTEN = "site", "triton"  # kinds of task
+_IS_ENTRY = having(
+    task=optional(text),
+    sizes=having(),
+    configs=listed(having()),
+    seconds=listed(number),
+    stock_seconds=optional(number),
+    note=optional(text),
+)
 
 Place = tuple[str, str]  # a workload, and a target's key
 
@@ -129,5 +138,5 @@ def kernel_entries(choices: Any) -> list[Row]:
     """A handwritten kernel's plan has one for each size. Any other plan has none."""
     match choices:
         case {"triton": {"entries": list(entries)}}:
-            return [each for each in entries if isinstance(each, dict)]
+            return [each for each in entries if _IS_ENTRY(each)]
     return []

@@ -13,6 +13,7 @@ from tunesmith.dashboards.intervals import median_interval
 from tunesmith.dashboards.reader import Reader, Row, Stored
 from tunesmith.storage import leases
 from tunesmith.storage.ceilings import CEILING
+from tunesmith.storage.forms import having, text
 from tunesmith.storage.schema import decisions, plans, runs, targets, tasks, trials
 
 Condition = sa.ColumnElement[bool]
@@ -155,7 +156,7 @@ def _decisions(reader: Reader, rows: list[Row]) -> list[Row]:
 def _outcome(row: Row, named: dict[int, Row]) -> Row:
     """What trials and decisions both have."""
     stored, task = row["variant"], named[row["task_id"]]
-    is_variant = isinstance(stored, dict) and isinstance(stored.get("params"), dict)
+    is_variant = having(name=text, params=having())(stored)
     return {
         "created": row["created"],
         "run_id": row["run_id"],

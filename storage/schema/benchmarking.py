@@ -3,7 +3,8 @@
 import sqlalchemy as sa
 
 from tunesmith.storage.columns import Double, Text
-from tunesmith.storage.schema.base import OPTIONAL_JSON, created_column, id_column, metadata
+from tunesmith.storage.forms import Formed, having, listed, optional, positive
+from tunesmith.storage.schema.base import created_column, id_column, metadata
 
 # One run of one suite.
 benchmarks = sa.Table(
@@ -27,7 +28,7 @@ measurements = sa.Table(
     sa.Column("benchmark_id", sa.BigInteger, sa.ForeignKey("benchmarks.id"), nullable=False),
     sa.Column("target_key", Text, sa.ForeignKey("targets.key"), nullable=False),
     sa.Column("case_name", Text, nullable=False),
-    sa.Column("parameters", sa.JSON, nullable=False),
+    sa.Column("parameters", Formed(having(), required=True), nullable=False),
     sa.Column("direction", Text, nullable=False),  # "forward", or "backward" for both passes
     sa.Column("provider", Text, nullable=False),
     sa.Column("status", Text, nullable=False),
@@ -35,14 +36,16 @@ measurements = sa.Table(
     sa.Column("seconds", Double),
     sa.Column("low_seconds", Double),  # of its 95% confidence interval
     sa.Column("high_seconds", Double),
-    sa.Column("samples", OPTIONAL_JSON),  # seconds, one for each pass over the suite
-    sa.Column("yardsticks", OPTIONAL_JSON),  # what a fixed program took beside each of those
+    sa.Column("samples", Formed(listed(positive))),  # seconds, one for each pass over the suite
+    sa.Column(
+        "yardsticks", Formed(listed(optional(positive)))
+    ),  # what a fixed program took beside each of those
     sa.Column("bytes", Double),
     sa.Column("flops", Double),
     sa.Column("floor_seconds", Double),  # the roofline's
     sa.Column("peak_bytes", sa.BigInteger),
     sa.Column("compile_seconds", Double),
-    sa.Column("conditions", OPTIONAL_JSON),
+    sa.Column("conditions", Formed(having())),
     sa.Index("measurements_by_benchmark", "benchmark_id"),
     info={"since": "0005"},
 )

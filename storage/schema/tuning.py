@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 
 from tunesmith.storage.columns import Double, Moment, Text
+from tunesmith.storage.forms import Formed, by_name, having, listed, number, optional, text
 from tunesmith.storage.schema.base import (
-    OPTIONAL_JSON,
     REVISIONS,
     added,
     column,
@@ -13,11 +13,18 @@ from tunesmith.storage.schema.base import (
     metadata,
 )
 
+_NUMBERS, _MAY_COUNT = by_name(number), optional(number)
+_POOL = having(device=text, builders=number, devices=number, seconds=number, activities=_NUMBERS)
+_SPENT = Formed(having(stages=_NUMBERS, pools=listed(_POOL)))
+_PROGRESS = Formed(having(tasks=_MAY_COUNT, tasks_done=_MAY_COUNT, best_gain=_MAY_COUNT))
+_PROCESS = Formed(having(pid=lambda pid: type(pid) is int and 0 < pid < 2**31))
+_GRAPHS = Formed(listed(having(graph_key=text, target_key=text, label=text, calls=_MAY_COUNT)))
+
 targets = sa.Table(
     "targets",
     metadata,
     sa.Column("key", Text, primary_key=True),
-    sa.Column("description", sa.JSON, nullable=False),
+    sa.Column("description", Formed(having(threads=_MAY_COUNT), required=True), nullable=False),
 )
 
 runs = sa.Table(
@@ -28,11 +35,11 @@ runs = sa.Table(
     sa.Column("workload", Text, nullable=False),
     sa.Column("ending", Text),  # null while it runs, and after a kill
     sa.Column("seconds", Double),
-    added("0002", "spent", OPTIONAL_JSON),  # where its time went
+    added("0002", "spent", _SPENT),  # where its time went
     added("0003", "heartbeat", Moment()),  # when it last wrote `spent` and `progress`
-    added("0003", "progress", OPTIONAL_JSON),  # stage, tasks, tasks_done, trials and best_gain
-    added("0003", "process", OPTIONAL_JSON),  # its machine and pid
-    added("0003", "graphs", OPTIONAL_JSON),  # graph_key, target_key, label and calls of each
+    added("0003", "progress", _PROGRESS),  # stage, tasks, tasks_done, trials and best_gain
+    added("0003", "process", _PROCESS),  # its machine and pid
+    added("0003", "graphs", _GRAPHS),  # graph_key, target_key, label and calls of each
     sa.Index("runs_by_workload", "workload"),
 )
 
@@ -46,8 +53,8 @@ tasks = sa.Table(
     sa.Column("label", Text, nullable=False),
     sa.Column("definition", sa.JSON, nullable=False),
     added("0002", "family", Text()),
-    added("0002", "sizes", OPTIONAL_JSON),
-    added("0003", "demands", OPTIONAL_JSON),  # bytes and FLOPs, by the name of their ceiling
+    added("0002", "sizes", Formed(having())),
+    added("0003", "demands", Formed(_NUMBERS)),  # bytes and FLOPs, by the name of their ceiling
     sa.Index("tasks_by_key", "key", "target_key", unique=True),
     sa.Index("tasks_by_family", "family"),
     sa.Index("tasks_by_kind", "kind"),
@@ -70,9 +77,9 @@ trials = sa.Table(
     sa.Column("peak_bytes", sa.BigInteger),
     sa.Column("stock_peak_bytes", sa.BigInteger),
     sa.Column("build_seconds", Double),
-    added("0002", "samples", OPTIONAL_JSON),
-    added("0002", "conditions", OPTIONAL_JSON),
-    added("0002", "build", OPTIONAL_JSON),
+    added("0002", "samples", Formed(listed(number))),
+    added("0002", "conditions", Formed(having())),
+    added("0002", "build", Formed(having())),
     # Wide enough that the dashboard counts and thins trials without reading their rows.
     sa.Index("trials_by_task", "task_id", "id", "stage", "status", "seconds", "stock_seconds"),
     sa.Index("trials_by_run", "run_id", "id", "status"),

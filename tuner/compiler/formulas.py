@@ -1,5 +1,6 @@
 """Formulas of sizes as JSON. No text is ever parsed as one, since sympy would run it."""
 
+import math
 import re
 from typing import Any
 
@@ -13,7 +14,8 @@ _NAMES = (
 _FUNCTIONS = {name: getattr(functions, name) for name in _NAMES.split()} | {
     each.__name__: each for each in (sympy.Add, sympy.Mul, sympy.Pow)
 }
-_MOST_TERMS = 256  # with powers multiplied out
+_GIVING_FLOATS = ("FloatPow", "FloatTrueDiv", "IntTrueDiv", "ToFloat", "OpaqueUnaryFn_sqrt")
+_MOST_TERMS = 256  # as it is written, and again with powers and products multiplied out
 
 
 def formula_to_json(expr: Any) -> Any:
@@ -29,9 +31,33 @@ def formula_to_json(expr: Any) -> Any:
 
 def formula_from_json(data: Any) -> Any:
     """Raises ValueError for anything else."""
-    if _terms(data) > _MOST_TERMS:
+    try:
+        _limited(_terms(data))
+        return _built(data)
+    except (ArithmeticError, AssertionError, AttributeError, RecursionError, TypeError):
+        raise ValueError("a formula is malformed") from None
+
+
+def _limited(terms: float) -> None:
+    if terms > _MOST_TERMS:
         raise ValueError(f"a formula has over {_MOST_TERMS} terms")
-    return _built(data)
+
+
+def _expanded(expr: Any) -> float:
+    """sympy multiplies out what it divides."""
+    if expr.is_Pow and expr.exp.is_Integer:
+        power = abs(int(expr.exp))
+        return math.comb(int(_expanded(expr.base)) + power - 1, power)
+    if expr.is_Add or expr.is_Mul:
+        terms = [*map(_expanded, expr.args)]
+        return sum(terms) if expr.is_Add else math.prod(terms)
+    return 1
+
+
+def _is_float(data: Any) -> bool:
+    return isinstance(data, float) or (
+        isinstance(data, list) and any(name in _GIVING_FLOATS for name in data[:1])
+    )
 
 
 def _terms(data: Any) -> float:
@@ -40,6 +66,8 @@ def _terms(data: Any) -> float:
             return max(abs(exponent), 1) * _terms(base)
         case ["Pow" | "PowByNatural", *_]:
             raise ValueError("a formula has a power that varies")
+        case ["FloatPow", *parts] if not any(map(_is_float, parts)):
+            raise ValueError("a formula has a power of integers that is not bounded")
         case [str(name), *parts] if name in _FUNCTIONS:
             return 1 + sum(map(_terms, parts))
         case str(name) if re.fullmatch(r"[a-z]{1,2}\d{1,9}", name, re.ASCII):
@@ -51,7 +79,8 @@ def _terms(data: Any) -> float:
 
 def _built(data: Any) -> Any:
     if isinstance(data, list):
-        return _FUNCTIONS[data[0]](*map(_built, data[1:]))
+        _limited(_expanded(expr := _FUNCTIONS[data[0]](*map(_built, data[1:]))))
+        return expr
     if isinstance(data, str):
         return sympy.Symbol(data, integer=True)
     return sympy.Float(data) if isinstance(data, float) else sympy.Integer(data)

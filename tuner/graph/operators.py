@@ -47,7 +47,7 @@ def resolve(name: str) -> Operator:
         return _FlexOperator(name)
     namespace, _, rest = name.partition(".")
     packet, _, overload = rest.partition(".")
-    if namespace in NAMESPACES and not packet.startswith("__"):
+    if namespace in NAMESPACES and name.isascii() and not packet.startswith("__"):
         found = getattr(getattr(getattr(torch.ops, namespace), packet, None), overload, None)
         if str(found) == name:
             return found

@@ -61,6 +61,9 @@ class Entry:
         given |= {
             "configs": tuple(map(Variant.from_json, given["configs"])),
             "seconds": tuple(map(float, given["seconds"])),
+            "stock_seconds": None
+            if (stock := given.get("stock_seconds")) is None
+            else float(stock),
         }
         entry = cls(covers=covers, **given)
         if not len(entry.point) == len(covers.low) == len(covers.high):
@@ -69,6 +72,11 @@ class Entry:
             raise ValueError("its times do not fit its configurations")
         if not all(type(size) is int for size in (*entry.point, *covers.low, *covers.high)):
             raise ValueError("its sizes are not integers")
+        if any(size.bit_length() > 64 for size in (*entry.point, *covers.low, *covers.high)):
+            raise ValueError("its sizes have over 64 bits")
+        texts = entry.constants, entry.extents, entry.task or "", entry.note or ""
+        if not all(isinstance(text, str) for text in texts):
+            raise ValueError("its names are not text")
         return entry
 
 
@@ -88,7 +96,7 @@ class KernelPlan:
             entries = tuple(map(Entry.from_json, data["entries"]))
             revoked = frozenset(map(Variant.from_json, data["revoked"]))
             return cls(dict(data["key"]), dict(data["dtypes"]), data["identity"], entries, revoked)
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
             raise ValueError("it is malformed") from None
 
     def to_json(self) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import CheckpointPolicy
 
+from tunesmith.compiler.compilation import MOST_NODES
 from tunesmith.compiler.formulas import formula_from_json, formula_to_json
 from tunesmith.graph.ir import Graph, Node, Ref
 from tunesmith.graph.provenance import Checkpoint, Provenance
@@ -16,7 +18,6 @@ from tunesmith.target import DEVICES
 _KINDS = torch.dtype | torch.layout | torch.memory_format
 _CONSTANTS = {str(each): each for each in vars(torch).values() if type(each) in _KINDS.__args__}
 _NOT_FINITE = ("nan", "inf", "-inf")
-_MOST_NODES = 100_000
 
 
 class Encoder:
@@ -92,8 +93,8 @@ def graph_to_json(graph: Graph) -> dict[str, Any]:
 
 def graph_from_json(data: Any) -> Graph:
     """Only its form is checked. A dynamic one must be moved to some sizes before use."""
-    if len(data["nodes"]) + len(data["formulas"]) > _MOST_NODES:
-        raise ValueError(f"it has over {_MOST_NODES:,} nodes")
+    if len(data["nodes"]) + len(data["formulas"]) > MOST_NODES:
+        raise ValueError(f"it has over {MOST_NODES:,} nodes")
     formulas = [*map(formula_from_json, data["formulas"])]
     nodes = tuple(_node(each, formulas) for each in data["nodes"])
 
@@ -134,6 +135,8 @@ def _node(data: Any, formulas: Sequence[Any]) -> Node:
 
 def _checkpoint(data: Any) -> Checkpoint:
     match data:
-        case [None | str() as policy, None | int() as region, bool(has_hook)]:
+        case [None | str() as policy, None | int() as region, bool(has_hook)] if (
+            policy is None or policy in CheckpointPolicy.__members__
+        ):
             return Checkpoint(policy, region, has_hook)
     raise ValueError("a checkpoint is malformed")

@@ -15,6 +15,7 @@ from tunesmith.graph.ir import Graph
 from tunesmith.graph.symbolic import Point
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.pending import vetting
+from tunesmith.pending.apart import check_apart
 from tunesmith.pending.codec import graph_from_json
 from tunesmith.pending.errors import NeedsCapture
 from tunesmith.pending.values import made_up_samples
@@ -38,16 +39,11 @@ def rebuilt_graph(
     is_carried = target.key != miss.target_key
     options = _options(data, only_changed=is_carried)
     key = carried_key(data["program"], options) if is_carried else miss.key
-    graph = graph_from_json(data["graph"])
-    vetting.check_operators(graph)
     spans = _tuned_spans(database, target, key)
-    seen = _seen(graph, miss.sizes, data["measured"], spans) if graph.sizes else None
-    graphs = [graph.at(each.point) for each in seen.examples.values()] if seen else [graph]
-    for each in graphs:
-        vetting.check_sizes(each)
+    check_apart(lambda: _vet(_at_its_sizes(data, miss, spans)[0]))
+    graphs, seen = _at_its_sizes(data, miss, spans)
     if is_local and target.device == "cpu":
         vetting.require_memory(max(map(vetting.least_bytes, graphs)))
-    vetting.check_results(graphs)
     samples = [*map(made_up_samples, graphs)]
     if seen:
         examples = zip(seen.examples.items(), samples, strict=True)
@@ -69,6 +65,21 @@ def rebuilt_graph(
         seen.calls.update(dict.fromkeys(seen.calls, captured.calls - 1))
         captured = replace(captured, calls=seen.calls.total())
     return captured.at_typical_sizes()
+
+
+def _at_its_sizes(data: Any, miss: Miss, tuned: list[Span]) -> tuple[list[Graph], Seen | None]:
+    graph = graph_from_json(data["graph"])
+    if not graph.sizes:
+        return [graph], None
+    seen = _seen(graph, miss.sizes, data["measured"], tuned)
+    return [graph.at(each.point) for each in seen.examples.values()], seen
+
+
+def _vet(graphs: list[Graph]) -> None:
+    for graph in graphs:
+        vetting.check_operators(graph)
+        vetting.check_sizes(graph)
+        vetting.check_results(graph)
 
 
 def _options(data: Any, *, only_changed: bool) -> dict[str, Any]:
@@ -110,6 +121,8 @@ def _tuned_spans(database: Database, target: Target, key: str) -> list[Span]:
 
 
 def _seen(graph: Graph, stored: Sequence[Point], measured: int, tuned: list[Span]) -> Seen:
+    if type(measured) is not int or not 0 <= measured <= len(graph.sizes):
+        raise ValueError("its symbols are malformed")
     points = [tuple(point) for point in stored if len(point) == len(graph.sizes)]
     if not points or max(abs(n) for point in points for n in point) >= 2**63:
         raise ValueError("it is dynamic, and has no valid sizes")

@@ -1,9 +1,7 @@
 """What a stored graph must be before a worker may run it. Each check raises ValueError."""
 
-import multiprocessing
 import re
-from collections.abc import Iterable, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Iterable
 from typing import Any
 
 import psutil
@@ -16,12 +14,10 @@ from tunesmith.graph.evaluate import call, evaluate
 from tunesmith.graph.ir import GETITEM, Graph, Node
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.pending.errors import NotHere
-from tunesmith.workers.errors import describe
 
 MOST_TENSOR_BYTES = 64 << 30
 MOST_INPUT_BYTES = 256 << 30
 _MOST_DIMENSIONS = 32
-_CHECK_SECONDS = 120
 _COPIES = 4  # of a tensor in a worker: the timed, the checked, and a reference in float64
 WORD = re.compile(r"[\w+-]{0,64}", re.ASCII)  # text may be pasted into generated code
 _TYPES = re.compile(
@@ -101,40 +97,9 @@ def _bytes(spec: TensorSpec) -> int:
     return max(spec.numel, spec.span) * spec.dtype.itemsize
 
 
-def check_results(graphs: Sequence[Graph]) -> None:
-    """That each operator gives the sizes that are claimed for it, and which were limited.
+def check_results(graph: Graph) -> None:
+    """That each operator gives the sizes that are claimed for it, and which were limited."""
 
-    In a child process, since torch's shape functions can crash on bad arguments.
-    """
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=_report_fault, args=[graphs, theirs], daemon=True)
-    child.start()
-    theirs.close()
-    try:
-        fault = ours.recv() if ours.poll(_CHECK_SECONDS) else "checking it takes too long"
-    except EOFError:
-        fault = "an operator crashes on its arguments"
-    finally:
-        child.kill()
-        child.join()
-        ours.close()
-    if fault:
-        raise ValueError(fault)
-
-
-def _report_fault(graphs: Sequence[Graph], pipe: Connection) -> None:
-    torch.set_num_threads(1)  # the parent's threads are not here
-    try:
-        for graph in graphs:
-            _run_on_fakes(graph)
-    except Exception as error:
-        pipe.send(str(error) if type(error) is ValueError else describe(error))
-    else:
-        pipe.send(None)
-
-
-def _run_on_fakes(graph: Graph) -> None:
     def step(index: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
         node = graph.nodes[index]
         claimed = tree_leaves(node.result)

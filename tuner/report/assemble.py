@@ -1,16 +1,15 @@
 """Reading from the database what a compile of each captured graph would get, and why."""
 
-from contextlib import suppress
-
 from tunesmith.capture.portions import Portion, portions
 from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.report.kernels import kernel_reports
-from tunesmith.report.result import GraphReport, Rejection, SiteReport
+from tunesmith.report.rejections import rejections_in
+from tunesmith.report.result import GraphReport, SiteReport
 from tunesmith.report.units import gain
 from tunesmith.rules.alternatives import tunable_sites
 from tunesmith.rules.registry import Rules
-from tunesmith.space.variant import STOCK, Variant
+from tunesmith.space.variant import STOCK, name_of
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import DecisionRecord, SiteRecord
@@ -83,26 +82,15 @@ def _site_report(
     if decision is None:
         hit = site.site_key in plan.choices
         return SiteReport(site.label, site.occurrences, hit, choice, note=site.note)
-    rejected = {
-        name: Rejection(name, trial.status, trial.reason)
-        for trial in queries.trials_of(database, decision.task_id)
-        if trial.status != "ok" and (name := _name(trial.variant)) != str(STOCK)
-    }
     return SiteReport(
         site.label,
         site.occurrences,
         True,
         choice,
-        _name(decision.variant),
+        name_of(decision.variant),
         decision.stock_seconds,
         decision.seconds,
         gain(decision.stock_seconds, decision.seconds),
         "; ".join(filter(None, [decision.note, site.note])) or None,
-        list(rejected.values()),
+        rejections_in(database, decision.task_id),
     )
-
-
-def _name(variant: object) -> str:
-    with suppress(ValueError):
-        return str(Variant.from_json(variant))
-    return "(malformed)"

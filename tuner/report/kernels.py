@@ -7,10 +7,11 @@ from tunesmith.handwritten import stored
 from tunesmith.handwritten.captured import CapturedLaunch
 from tunesmith.handwritten.plan import NOT_REACHED, Entry, KernelPlan, usable
 from tunesmith.handwritten.site import Site
+from tunesmith.report.rejections import rejections_in
 from tunesmith.report.result import GraphReport, Rejection, SiteReport
 from tunesmith.report.units import gain
 from tunesmith.space.ranges import SizeRange
-from tunesmith.space.variant import STOCK, Variant
+from tunesmith.space.variant import STOCK
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.workers.errors import TrialError
@@ -99,12 +100,8 @@ def _coverage(site: Site, entry: Entry, scope: str) -> str | None:
 def _rejections(database: Database, site: Site, entry: Entry) -> list[Rejection]:
     """Wrong results first: most of the rest did not fit the device."""
     task_id = entry.task and queries.task_id(database, site.target.key, entry.task)
-    rejected = {
-        name: Rejection(name, trial.status, trial.reason)
-        for trial in (queries.trials_of(database, task_id) if task_id else ())
-        if trial.status != "ok" and (name := str(Variant.from_json(trial.variant))) != STOCK.name
-    }
-    return sorted(rejected.values(), key=lambda each: each.status != "wrong")
+    rejected = rejections_in(database, task_id) if task_id else []
+    return sorted(rejected, key=lambda each: each.status != "wrong")
 
 
 def _why_no_entry(database: Database, site: Site, plan: KernelPlan) -> str:

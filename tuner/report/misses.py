@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tunesmith.report.units import counted
+from tunesmith.report.units import counted, printable
 from tunesmith.space.ranges import SizeRange
 
 _STATES = {"pending": "pending", "tuned": "tuned", "waiting": "waits for `tunesmith tune SCRIPT`"}
@@ -19,5 +19,4 @@ def miss_line(miss: Mapping[str, Any]) -> str:
         f": {_STATES[miss['state']]}",
         miss["note"] and f" ({miss['note']})",
     ]
-    # Whoever can write to the database must not control the terminal.
-    return "".join(c if c.isprintable() else "?" for c in "".join(map(str, filter(None, parts))))
+    return printable("".join(map(str, filter(None, parts))))

@@ -11,7 +11,7 @@ from rich.text import Text
 from tunesmith.handwritten.stored import kernel_plan
 from tunesmith.report.misses import miss_line
 from tunesmith.report.tables import table
-from tunesmith.report.units import counted, duration, gain, times
+from tunesmith.report.units import counted, duration, gain, printable, times
 from tunesmith.revoking.kernels import decisions_of
 from tunesmith.space.ranges import Span
 from tunesmith.space.variant import Variant, is_pin
@@ -80,7 +80,7 @@ def status_view(status: Mapping[str, Any]) -> RenderableType:
     ]
     spaced = (part for each in tables if each.rows for part in (Text(), each))
     missed = [Text(miss_line(miss)) for miss in status["misses"]]
-    return Group(Text(_summary(status)), *spaced, *([Text(), *missed] if missed else []))
+    return Group(Text(printable(_summary(status))), *spaced, *([Text(), *missed] if missed else []))
 
 
 def _summary(status: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tunesmith.report.result import MINOR, GraphReport, Result, SiteReport
-from tunesmith.report.units import counted, duration, times
+from tunesmith.report.units import counted, duration, printable, times
 
 _PLAIN_WIDTH = 200  # a log is searched, so its lines should stay whole
 _NUMERIC = ("count", "stock", "tuned", "gain", "trials", "time", "changes", "run", "decision")
@@ -45,7 +45,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     ]
     made = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, safe_box=True)
     for row in rows:
-        made.add_row(*(Text(str(cell)) for cell in row))
+        made.add_row(*(Text(printable(cell)) for cell in row))
     return made
 
 
@@ -64,7 +64,7 @@ def _graph_view(graph: GraphReport, explaining: bool) -> Iterator[RenderableType
     verdict = f": {'hit' if graph.hit else 'miss'}" if explaining else ""
     yield Text(title + verdict, style="bold")
     if graph.note:
-        yield Text(f"  {graph.note}")
+        yield Text(printable(f"  {graph.note}"))
     sites = [site for site in graph.sites if explaining or site.note != MINOR]
     headers = ["site", "count", "lookup", "stock", "tuned", "gain", "what won"]
     rows = [_site_row(site) for site in sites]
@@ -80,7 +80,7 @@ def _graph_view(graph: GraphReport, explaining: bool) -> Iterator[RenderableType
     for site in sites:
         for rejection in site.rejected[:_MOST_REJECTIONS]:
             why = f"{rejection.status}: {rejection.reason}"
-            yield Text(f"  {site.site}: {rejection.variant} rejected, {why}")
+            yield Text(printable(f"  {site.site}: {rejection.variant} rejected, {why}"))
     if minor := len(graph.sites) - len(sites):
         yield Text(f"  {counted(minor, 'more site')} too small to tune")
     yield Text()

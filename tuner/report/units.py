@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Numbers and stored text as people read them."""
 
 
 def duration(seconds: float | None) -> str:
@@ -18,6 +18,11 @@ def gain(stock_seconds: float | None, seconds: float | None) -> float | None:
 
 def times(factor: float | None) -> str:
     return "-" if factor is None else f"{factor:.2f}x"
+
+
+def printable(stored: object) -> str:
+    """Whoever can write to the database must not control the terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in str(stored))
 
 
 def counted(number: int, noun: str) -> str:

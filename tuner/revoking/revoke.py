@@ -11,7 +11,7 @@ from tunesmith.handwritten.plan import KERNEL
 from tunesmith.handwritten.stored import kernel_plan
 from tunesmith.revoking import kernels
 from tunesmith.revoking.configs import Revocation, revoke_configs
-from tunesmith.space.variant import STOCK, Variant, is_pin
+from tunesmith.space.variant import STOCK, is_pin, name_of
 from tunesmith.storage import provenance, revocations
 from tunesmith.storage.database import Database
 from tunesmith.storage.journal import Journal
@@ -103,7 +103,7 @@ def _revoke_variants(
         if each.variant not in revocations.variants(connection, [each.task_id])[each.task_id]:
             revocations.add(connection, run_id, each.task_id, each.variant)
             with suppress(ValueError):
-                yield SiteRevocation(each.label, str(Variant.from_json(each.variant)))
+                yield SiteRevocation(each.label, name_of(each.variant))
 
 
 def _is_change(choice: ChoiceRecord) -> bool:

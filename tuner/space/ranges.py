@@ -86,8 +86,9 @@ class Span:
         """The span, if there is a valid one, and the choices without it."""
         match stored:
             case {"sizes": [list(hints), list(), list(), list(), list()] as parts, **choices} if (
-                all(type(number) is int for part in parts for number in part)
+                all(type(n) is int and n.bit_length() <= 64 for part in parts for n in part)
                 and len({len(part) for part in parts[1:]}) == 1
+                and len(hints) >= len(parts[1])
             ):
                 ends = [tuple(part) for part in parts[1:]]
                 return cls(tuple(hints), SizeRange(*ends[:2]), SizeRange(*ends[2:])), choices

@@ -1,6 +1,6 @@
 """One point of a space, as plain data."""
 
-import json
+import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,7 +34,7 @@ class Variant:
                 for site, within in inner.items():
                     variant = variant.with_inner(site, cls.from_json(within, depth - 1))
                 return variant
-        raise ValueError(f"{json.dumps(data)[:80]} is not a variant")
+        raise ValueError(f"{reprlib.repr(data)} is not a variant")
 
     @property
     def params(self) -> dict[str, Value]:
@@ -71,6 +71,13 @@ CONFIG = "config"  # of a handwritten kernel
 PINNED = "pinned"  # the launch that stock settled on
 # How the keys begin: of a kernel, and of anything else that stock chose by benchmarking.
 KERNEL, MEASURED = "kernel", "measured"
+
+
+def name_of(stored: Any) -> str:
+    try:
+        return str(Variant.from_json(stored))
+    except ValueError:
+        return "(malformed)"
 
 
 def is_pin(site: str, name: object) -> bool:
