@@ -33,12 +33,11 @@ for group in (benchmarking, viewing, database_commands):
     app.add_typer(group.commands)
 _INTERRUPTED = 128 + signal.SIGINT
 _OPTIONS_FIRST = {"allow_interspersed_args": False}  # what follows the script is the script's
+_SCRIPT_HELP = "A script, a command such as torchrun, or with -m a module."
 
 
-ScriptName = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, or with -m a module.")]
-ScriptOrNone = Annotated[
-    str | None, typer.Argument(metavar="[SCRIPT]", help="A script, or with -m a module.")
-]
+ScriptName = Annotated[str, typer.Argument(metavar="SCRIPT", help=_SCRIPT_HELP)]
+ScriptOrNone = Annotated[str | None, typer.Argument(metavar="[SCRIPT]", help=_SCRIPT_HELP)]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to it.")]
 Module = Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")]
 Budget = Annotated[

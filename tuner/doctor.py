@@ -1,7 +1,6 @@
 """Checking that this machine can tune, by doing a little of each part for real."""
 
 import asyncio
-import os
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -52,9 +51,8 @@ def _database(db: str | None) -> str:
     try:
         return Database(db).name
     except NoDatabaseError:
-        file = location.file_of(url)
-        if file and file != location.default_path() and not os.access(file.parent, os.W_OK):
-            raise TunesmithError(f"The folder {file.parent} is missing or read-only.") from None
+        if file := location.file_of(url):
+            location.require_writable(file)
         return f"{location.display(url)} (the first `tunesmith tune` creates it)"
 
 

@@ -57,6 +57,8 @@ def cluster(address: str | None, folder: Path) -> Iterator[None]:
 def _configure(address: str | None) -> None:
     global _embedded_before
     os.environ.update(_QUIET)
+    # Under `uv run`, Ray would copy the current folder and install a new environment from it.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     if address is None or is_loopback(address):
         os.environ.update(_LOOPBACK_ONLY)
     if address is None and not _embedded_before:

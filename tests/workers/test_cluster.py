@@ -25,6 +25,14 @@ def test_embedded_ray_listens_on_loopback_only_behind_a_token_and_probes_nothing
     assert not any("dashboard.py" in " ".join(process.cmdline()) for process in processes)
 
 
+def test_uv_run_does_not_make_ray_upload_the_current_folder(pool, monkeypatch):
+    from ray._private import worker
+    from ray._private.runtime_env import uv_runtime_env_hook
+
+    monkeypatch.setattr(uv_runtime_env_hook, "_get_uv_run_cmdline", lambda: ["uv", "run", "x"])
+    assert not worker._maybe_modify_runtime_env(None, _skip_env_hook=False)
+
+
 @pytest.mark.parametrize(
     "address", ["", "localhost", "127.0.0.1:port", "http://127.0.0.1:1", "u:p@127.0.0.1:1"]
 )

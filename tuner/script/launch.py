@@ -1,9 +1,11 @@
 """Starting the script. It really is run by python, so argv, paths and exit codes are its own."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,21 +25,41 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Script:
+    """A file or a module for python, or a command such as torchrun that starts python itself."""
+
     name: str
     arguments: Sequence[str] = ()
     is_module: bool = False
 
     def __post_init__(self) -> None:
-        if not self.is_module and not Path(self.name).exists():
-            raise TunesmithError(f"There is no script at {self.name}.", 2)
+        if not (self.is_module or Path(self.name).exists() or self._launcher):
+            raise TunesmithError(f"There is no script at {self.name}, and no such command.", 2)
+
+    @property
+    def _launcher(self) -> str | None:
+        """Our environment's comes first, as another's python could not import tunesmith."""
+        path = Path(self.name)
+        if self.is_module or (path / "__main__.py" if path.is_dir() else path).exists():
+            return None
+        folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
+        return shutil.which(self.name, path=os.pathsep.join(folders))
+
+    @property
+    def title(self) -> str:
+        """What reports call it. Other arguments stay out, since they may hold secrets."""
+        scripts = (it for it in self.arguments if it.endswith(".py") and os.path.isfile(it))
+        return next(scripts, self.name) if self._launcher else self.name
 
     @property
     def _command(self) -> list[str]:
+        if launcher := self._launcher:
+            return [launcher, *self.arguments]
         return [sys.executable, "-m" if self.is_module else "--", self.name, *self.arguments]
 
     def become(self, database: str) -> NoReturn:
         """Replace this process with the script, its compiles looked up."""
-        os.execve(sys.executable, self._command, _environment(LOOKUP) | {"TUNESMITH_DB": database})
+        command = self._command
+        os.execve(command[0], command, _environment(LOOKUP) | {"TUNESMITH_DB": database})
 
     def start(
         self, folder: Path, patience: float, *, keep_stdout_clear: bool, widen: bool = False
@@ -49,7 +71,7 @@ class Script:
             stdout=sys.stderr if keep_stdout_clear else None,
             preexec_fn=die_with_parent,
         )
-        return Running(self.name, process, folder)
+        return Running(self.title, process, folder)
 
     def capture(self, folder: Path, patience: float, *, keep_stdout_clear: bool) -> bool:
         """False if it was stopped early."""
