@@ -17,6 +17,7 @@ from tunesmith.workers.protocol import Baseline, Build, Outcome
 
 MODEL, SLOWNESS = "SIMULATED_MODEL", "SIMULATED_SLOWNESS"  # a node's environment says what it is
 HANG = "hang"  # the next screen that finds this file in its temporary folder never ends
+_DISK = os.environ.get("TMPDIR", "/tmp")  # tempfile would look for another if this is full
 _ARTIFACT = bytes(20_000)  # about a zipped cubin
 _SCREEN_ROUNDS, _FINAL_ROUNDS = 5, 40
 
@@ -53,7 +54,7 @@ class Replayed:
 
     def build(self):
         time.sleep(self.compile_seconds)
-        with tempfile.TemporaryFile(buffering=0) as cache:
+        with tempfile.TemporaryFile(buffering=0, dir=_DISK) as cache:
             cache.write(_ARTIFACT)
         return Build(_ARTIFACT, self.binary, {"built on": socket.gethostname()})
 
@@ -86,7 +87,7 @@ class ReplayedBench:
         return Baseline(self._run(self._stock, _SCREEN_ROUNDS), None)
 
     def screen(self, key, *, special=False):
-        if (order := Path(tempfile.gettempdir(), HANG)).exists():
+        if (order := Path(_DISK, HANG)).exists():
             order.unlink()
             time.sleep(10**6)
         return self._outcome(key, _SCREEN_ROUNDS)
