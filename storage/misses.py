@@ -57,6 +57,7 @@ class Sighting:
     count: int = 1
     sizes: Sequence[Point] = ()
     definition: Definition | None = None  # if its row may lack one
+    measured: int | None = None  # how many of a point's numbers are sizes, if not all
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,9 @@ def _record(connection: sa.Connection, seen: Sighting, state: State) -> None:
         _add(connection, seen)
         stored = connection.scalar(sizes)
     changes: dict[str, Any] = {"count": misses.c["count"] + seen.count}
-    changes["sizes"] = _thinned([*_points(_parsed(stored)), *seen.sizes])
+    # The rest may be data, as a token is. One example of it is all that a job needs.
+    points = reversed([*_points(_parsed(stored)), *seen.sizes])
+    changes["sizes"] = _thinned({tuple(each[: seen.measured]): each for each in points}.values())
     changes["state"] = sa.case((misses.c.state == "tuned", state), else_=misses.c.state)
     if state == "pending":
         changes["last_seen"] = schema.now()

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
@@ -18,13 +19,18 @@ from tunesmith.capture.workload import Workload
 from tunesmith.cli import app
 from tunesmith.coordinator import job, tuning
 from tunesmith.coordinator.layers import DECOMPOSITION
+from tunesmith.coordinator.settings import Settings
 from tunesmith.errors import TunesmithError
 from tunesmith.lookup.outbox import outbox
+from tunesmith.lookup.source import Source
 from tunesmith.pending import kernels, work
 from tunesmith.pending.keeping import keep_definitions
 from tunesmith.report.assemble import graph_reports
 from tunesmith.rules.registry import registered
-from tunesmith.storage import misses
+from tunesmith.storage import misses, queries, schema
+from tunesmith.storage.errors import StorageError
+from tunesmith.workers.contest import Contest
+from tunesmith.workers.protocol import Outcome
 
 STOCK_CALL = "_cdist_forward.default("
 
@@ -71,6 +77,33 @@ def test_a_program_that_missed_hits_after_pending(db, database, inputs, tune, sh
     assert tune("--pending") == []
 
 
+def test_a_capture_confirms_again_what_made_up_values_gave(
+    db, database, inputs, shared_workers, monkeypatch, tmp_path
+):
+    def tuned(workload):
+        ending = job.run_job(workload, Settings.checked(db, None, None), tmp_path).ending
+        return ending, queries.current_plan(database, *workload.graphs[0].identity).choices
+
+    async def wrong(*_, **__):
+        return Outcome("wrong", "it differs")
+
+    real = Workload("train.py", [capture(distances, *inputs)], registered())
+    made_up = replace(real, values_are_made_up=True)
+    assert (choices := tuned(made_up)[1]) and tuned(made_up) == ("nothing to do", choices)
+    with monkeypatch.context() as patch:
+        patch.setattr(Contest, "duel", wrong)
+        assert [tuned(real), tuned(real)] == [("finished", {}), ("nothing to do", {})]
+    with database.write() as connection:  # as if the budget had ended just then
+        connection.execute(schema.plans.update().values(searched=None))
+    assert tuned(made_up) == ("finished", {})
+
+
+def test_a_search_that_was_cut_short_stays_pending(db, database, inputs):
+    publish(db, graph := capture(distances, *inputs), {})
+    keep_definitions(Workload("train.py", [graph], {}), database)
+    assert [each.key for each in misses.in_states(database, ["pending"])] == [graph.key]
+
+
 def test_what_an_earlier_torch_tuned_is_tuned_again(
     db, database, inputs, tune, shared_workers, monkeypatch
 ):
@@ -92,7 +125,8 @@ def test_what_an_earlier_torch_tuned_is_tuned_again(
     assert tried_first == [*won.choices.values()]
     tunesmith.enable(db)
     assert STOCK_CALL not in generated_code(distances, *inputs)[1]
-    assert graph_reports(database, Workload("", [now], registered()))[0].hit
+    assert graph_reports(database, script := Workload("", [now], registered()))[0].hit
+    assert job.untuned_subjects(script, database), "its new trace has yet to confirm it"
 
 
 def test_the_most_valuable_go_first_and_other_targets_are_named(miss, database, tune, monkeypatch):
@@ -137,6 +171,24 @@ def test_a_kernel_is_launched_again_only_from_an_allowed_module(db, database, tu
         v.spec for v in theirs.specimen.recipe.views
     ]
     assert ours.specimen.recipe.call.kwargs["grid"]({"BLOCK": 16}) == (7,)
+
+
+def test_a_launch_neither_waits_for_its_miss_nor_suffers_from_it(db, database, monkeypatch):
+    def failing(*_):
+        askers.add(threading.current_thread())
+        raise StorageError("locked")
+
+    askers = set()
+    tunesmith.enable(db)
+    scaled(torch.ones(100))
+    outbox.flush(60)
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "ask", failing)
+        scaled(torch.ones(200))
+    scaled(torch.ones(300))
+    outbox.flush(60)
+    found = sorted(each.sizes for each in misses.in_states(database, ["pending"]))
+    assert (found, askers) == ([[[100]], [[200]], [[300]]], set())
 
 
 def test_watching_meets_later_misses_and_ends_on_sigterm(db, database, miss):

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torch.nn import functional
 from tests.support import capture, rows, whole_problem
 from tunesmith.compiler.compilation import Compilation
 from tunesmith.coordinator.settings import Settings
-from tunesmith.pending import work
+from tunesmith.pending import apart, work
 from tunesmith.pending.errors import NeedsCapture
 from tunesmith.pending.graphs import rebuilt_graph
 from tunesmith.pending.targets import stored_target
@@ -98,6 +99,27 @@ def test_made_up_indices_stay_in_range(rebuilt, function):
 def test_indices_with_no_provable_bounds_wait_for_a_capture(rebuilt, function):
     with pytest.raises(NeedsCapture, match="no provable bounds"):
         rebuilt(function, [torch.randn(9, 2), IDS])
+
+
+def test_a_cuda_graph_is_checked_with_no_gpu_in_sight(miss, database, monkeypatch):
+    (found,) = miss(lambda a: a @ a, [torch.randn(4, 4)])
+    data = misses.definition_of(database, found)
+    data["graph"] = json.loads(json.dumps(data["graph"]).replace('"cpu"', '"cuda"'))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    ours = rebuilt_graph(found, data, stored_target(found.target), database, is_local=False)
+    assert ours.graph.spec(0).device == "cuda"
+
+
+@pytest.mark.parametrize(
+    "failure", [None, BlockingIOError("fork"), torch.OutOfMemoryError("CUDA out of memory")]
+)
+def test_a_failure_that_may_pass_leaves_it_pending(miss, db, database, monkeypatch, failure):
+    monkeypatch.setattr(apart, "_MOST_SECONDS", 0)
+    if failure:
+        monkeypatch.setattr(work, "rebuilt_graph", Mock(side_effect=failure))
+    found = miss(lambda a: a @ a, [torch.randn(4, 4)])
+    (outcome,) = work.Round(Settings.checked(db, None, None), database, [], print).run(found)
+    assert outcome.state == "pending" and str(failure or "takes too long") in outcome.note
 
 
 def tensor(*size):

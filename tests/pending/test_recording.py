@@ -73,6 +73,13 @@ def test_a_dynamic_graph_keeps_the_ends_of_each_octave_that_it_met(miss):
     assert (found.count, [point[0] for point in found.sizes]) == (1, [9, 12, 300])
 
 
+def test_one_example_of_an_integer_argument_is_kept_for_each_size(miss):
+    for token in (517, 90210):
+        calls = [[torch.randn(8), token], [torch.randn(8), token + 1]]
+        (found,) = miss(lambda a, token: a + token, *calls, dynamic=True)
+    assert (found.count, found.sizes) == (2, [[8, 517]])
+
+
 def test_a_graph_that_cannot_be_traced_waits_and_is_not_traced_again(miss, monkeypatch):
     monkeypatch.setattr(defining, "trace", lambda *_: 1 / 0)
     miss(square, [torch.randn(4, 4)])

@@ -1,5 +1,6 @@
 """Misses are counted by many at once, and merged; ranks read plans up to one mark."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 from torch import distributed
 
 from tests.storage.contents import TARGET, everything, tune_graph, variant
+from tunesmith.compiler import ranks
 from tunesmith.lookup.service import Lookup
 from tunesmith.storage import misses
 from tunesmith.storage.database import Database
@@ -74,6 +76,13 @@ def test_ranks_get_the_same_plans_while_a_run_publishes(place, torchrun, monkeyp
     assert plans_of(early) == plans_of(Lookup(place)) == [{"mm": variant("old")}]
     monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
     assert plans_of(Lookup(place)) == [{"mm": variant("new")}] * 2
+
+
+def test_a_slow_store_is_not_taken_for_a_silent_database(db, torchrun, monkeypatch):
+    tune_graph(db, mm="new")
+    store = ranks.shared_store()
+    monkeypatch.setattr(ranks, "shared_store", lambda: time.sleep(2.5) or store)
+    assert Lookup(db).stored_choices(TARGET.key, ["graph"]) == [{"mm": variant("new")}]
 
 
 def test_ranks_agree_on_a_database_that_appears_after_the_first_looked(db, torchrun):

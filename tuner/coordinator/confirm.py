@@ -11,7 +11,7 @@ from itertools import chain
 
 from tunesmith.coordinator.proposals import Group, Proposal, all_but, grouped, halves, saving_of
 from tunesmith.coordinator.services import Services
-from tunesmith.coordinator.subject import DROPPED, Subject
+from tunesmith.coordinator.subject import DROPPED, FAILED_WHOLE, Subject
 from tunesmith.coordinator.task import excess_memory, trial_record
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.lookup.plan import Plan
@@ -202,7 +202,7 @@ class _Confirmation:
         outcome = await self._duel(challenger, self._candidate([]))
         if outcome.status != "ok":
             subject.unfinished |= outcome.status != "wrong"  # it built and ran alone
-            return f"in the whole graph, {outcome.reason}"
+            return f"{FAILED_WHOLE}{outcome.reason}"
         if not self._corrects(group) and (reason := shortfall(outcome)):
             return reason
         subject.plan, self._has_gained = challenger.plan, True

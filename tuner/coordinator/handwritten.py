@@ -9,6 +9,7 @@ from tunesmith.coordinator.kernel_confirm import Confirmation
 from tunesmith.coordinator.kernel_subject import KernelSubject
 from tunesmith.coordinator.kernel_vote import Searched, search_all
 from tunesmith.coordinator.leases import plan_lease
+from tunesmith.coordinator.made_up import as_made_up
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.turns import together
 from tunesmith.handwritten import stored
@@ -79,7 +80,9 @@ async def _confirm_line(
 def _publish(subjects: list[KernelSubject], services: Services) -> None:
     site = subjects[0].site
     for subject in subjects if services.values_are_made_up else ():
-        if not subject.entry.configs:  # the program's own values may yet give it one
+        if subject.entry.configs:
+            subject.entry = replace(subject.entry, note=as_made_up(subject.entry.note))
+        else:  # the program's own values may yet give it one
             subject.entry = replace(subject.entry, searched=None)
 
     def with_news(choices: object) -> PlanRecord:

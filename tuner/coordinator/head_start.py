@@ -11,6 +11,7 @@ import psutil
 from tunesmith.capture.announcements import Announcement, take_announcements
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.job import Job, preload_for, run_job
+from tunesmith.coordinator.made_up import is_made_up
 from tunesmith.coordinator.session import run_on_cluster
 from tunesmith.coordinator.settings import Settings
 from tunesmith.report.result import Result
@@ -55,7 +56,7 @@ def _is_tuned(announced: Announcement, database: Database) -> bool:
         plans = queries.current_plans(database, announced.target.key, keys).values()
     except StorageError:  # no reason to stop the program; the job will meet it if it lasts
         return True
-    return bool(plans) and all(plan.searched for plan in plans)
+    return bool(plans) and all(plan.searched and not is_made_up(plan.note) for plan in plans)
 
 
 def _with_head_start(

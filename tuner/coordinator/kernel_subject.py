@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from tunesmith.capture.workload import Workload
+from tunesmith.coordinator.made_up import is_made_up
 from tunesmith.coordinator.task import Task
 from tunesmith.digest import digest
 from tunesmith.handwritten import stored
@@ -41,15 +42,15 @@ class _SpaceOfList(Space):
 
 class KernelSubject:
     def __init__(
-        self, captured: CapturedLaunch, plan: KernelPlan, database: Database, *, widen: bool
+        self, captured: CapturedLaunch, plan: KernelPlan, database: Database, workload: Workload
     ) -> None:
         assert captured.specimen and captured.launched
         self.captured, self.site = captured, captured.site
         self.specimen: Specimen = captured.specimen
         self.choices = captured.choices()
-        self.widen = widen
+        self._workload, self.widen = workload, workload.widen
         self.revoked = plan.revoked
-        self.branch = _without(self.choices.branch(widen), plan.revoked)
+        self.branch = _without(self.choices.branch(self.widen), plan.revoked)
         voters = dict.fromkeys([captured.launched, *self.choices.voters])
         self.voters = [voter for voter in voters if voter not in plan.revoked]
         self._starts = list(dict.fromkeys(islice(self._legal_starts(database), _MOST_STARTS)))
@@ -74,7 +75,7 @@ class KernelSubject:
         return self.captured.calls * (_LAUNCH_SECONDS + moved / _BYTES_PER_SECOND)
 
     def is_tuned_in(self, plan: KernelPlan) -> bool:
-        return _is_tuned(plan.at(self.site.point, self.site.constants), widen=self.widen)
+        return _is_tuned(plan.at(self.site.point, self.site.constants), self._workload)
 
     def finish(self, note: str | None = None) -> None:
         searched = "wide" if self.widen else "listed"
@@ -142,7 +143,7 @@ def untuned_kernels(workload: Workload, database: Database) -> list[KernelSubjec
     untuned, tuned = [], []
     for captured in launches:
         entry = plans[captured.place].at(captured.site.point, captured.site.constants)
-        if entry is None or not _is_tuned(entry, widen=workload.widen):
+        if entry is None or not _is_tuned(entry, workload):
             untuned.append(captured)
         elif entry.configs and entry.searched == extent:
             tuned.append(captured)
@@ -151,12 +152,14 @@ def untuned_kernels(workload: Workload, database: Database) -> list[KernelSubjec
     for captured in [*untuned, *(each for each in tuned if _line(each) in lines)]:
         with suppress(TrialError):  # the report meets it again, and says so
             plan = plans[captured.place]
-            subjects.append(KernelSubject(captured, plan, database, widen=workload.widen))
+            subjects.append(KernelSubject(captured, plan, database, workload))
     return subjects
 
 
-def _is_tuned(entry: Entry | None, *, widen: bool) -> bool:
-    return entry is not None and entry.searched in ("wide" if widen else "listed", "wide")
+def _is_tuned(entry: Entry | None, workload: Workload) -> bool:
+    if entry is None or (is_made_up(entry.note) and not workload.values_are_made_up):
+        return False
+    return entry.searched in ("wide" if workload.widen else "listed", "wide")
 
 
 def _line(captured: CapturedLaunch) -> tuple[str, str, str]:

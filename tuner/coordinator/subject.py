@@ -7,6 +7,7 @@ from dataclasses import replace
 from tunesmith.capture.portions import portions
 from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.coordinator.leases import plan_lease
+from tunesmith.coordinator.made_up import as_made_up, is_made_up
 from tunesmith.coordinator.task import Use
 from tunesmith.digest import digest
 from tunesmith.graph import operators
@@ -24,6 +25,7 @@ from tunesmith.storage.journal import Journal
 from tunesmith.storage.records import PlanRecord, SiteRecord
 
 DROPPED = "dropped: "  # begins the note of a site whose decision lost in the whole graph
+FAILED_WHOLE = "in the whole graph, "  # and follows it, if that was wrong or did not run
 _LEAST_SHARE = 0.003  # of a graph's time: even at no cost, it would not show above the noise
 _FULL_SHARE, _MOST_TOLERANCE = 0.1, 8.0
 _SEARCH_VERSION = 2  # raise it when the inner layers gain choices, so that graphs are reopened
@@ -37,9 +39,15 @@ class Subject:
         rules: Rules,
         stored: PlanRecord | None,
         span: Span | None = None,
+        *,
+        values_are_made_up: bool = False,
     ) -> None:
+        self.values_are_made_up = values_are_made_up
         self.captured = captured
         self.rules = rules
+        self.latest_plan_id = stored and stored.id  # that it has read or published
+        if stored and not self._builds_on(stored):
+            stored, span = None, None
         self.span = span or _first_span(captured, graph)
         self.may_widen = bool(stored and not stored.searched)  # its walk may have been cut short
         self.set_graph(graph)
@@ -49,11 +57,14 @@ class Subject:
         self.plan = Plan()
         self.pins: dict[str, Variant] = {}  # stock's own choices, once the last layer has them
         self.record = PlanRecord(captured.key, captured.name, {})
-        self.latest_plan_id = stored and stored.id  # that it has read or published
         self.ceilings: set[str] = set()  # the names of those that limit its tasks
         self.dropped_elsewhere: dict[int | None, str] = {}  # why, by decision
         if stored and (plan := _if_valid(stored, rules)):
             self.plan, self.record = plan, replace(stored, note=None)
+
+    def _builds_on(self, stored: PlanRecord) -> bool:
+        """If not, the plan's decisions are still at hand, and must win a place again."""
+        return self.values_are_made_up or not is_made_up(stored.note)
 
     @property
     def lease(self) -> str:
@@ -67,18 +78,22 @@ class Subject:
         """Go on from what another job has published meanwhile."""
         if self.span and self._newer_plan(database):
             self._make_way(database)
-        if not (stored := self._newer_plan(database)):
+        if not ((stored := self._newer_plan(database)) and self._builds_on(stored)):
             return
         span, choices = Span.split_from(stored.choices)
         if (span and span.hints) == (self.span and self.span.hints) and (
             plan := _if_valid(stored := replace(stored, choices=choices), self.rules)
         ):
             self.plan, self.record, self.span, self.latest_plan_id = plan, stored, span, stored.id
-            for site in queries.sites_of(database, stored):
-                if site.note and site.note.startswith(DROPPED):
-                    self.dropped_elsewhere[site.decision_id] = site.note
+            self.accept_drops(database, DROPPED)
             if self.is_tuned:
                 self.unfinished, self._is_concluded = False, True
+
+    def accept_drops(self, database: Database, kind: str) -> None:
+        """Those of the stored plan that it goes on from, whose notes begin with `kind`."""
+        for site in queries.sites_of(database, self.record) if self.record.id else ():
+            if site.note and site.note.startswith(kind):
+                self.dropped_elsewhere[site.decision_id] = site.note
 
     def _newer_plan(self, database: Database) -> PlanRecord | None:
         stored = queries.current_plan(database, *self.captured.identity)
@@ -155,6 +170,8 @@ class Subject:
                 return
         choices = self.span.stored_with(self.plan.to_json()) if self.span else self.plan.to_json()
         record = replace(self.record, choices=choices, searched=searched)
+        if self.values_are_made_up:
+            record = replace(record, note=as_made_up(record.note))
         sites = list(self.sites.values())
         self.latest_plan_id = journal.publish(self.captured.target, record, sites)
         self._is_concluded = last
@@ -169,12 +186,19 @@ class Subject:
 def untuned_subjects(workload: Workload, database: Database) -> list[Subject]:
     subjects = [
         Subject(
-            portion.captured, portion.captured.graph, workload.rules, portion.stored, portion.span
+            portion.captured,
+            portion.captured.graph,
+            workload.rules,
+            portion.stored,
+            portion.span,
+            values_are_made_up=workload.values_are_made_up,
         )
         for each in workload.graphs
         for portion in portions(each, database)
         if portion.captured.graph
     ]
+    for subject in subjects if workload.values_are_made_up else ():
+        subject.accept_drops(database, DROPPED + FAILED_WHOLE)  # real values may have shown it
     untuned = (_at_known_sizes(subject) for subject in subjects if not subject.is_tuned)
     return [subject for subject in untuned if subject]
 
@@ -198,6 +222,7 @@ def _at_known_sizes(subject: Subject) -> Subject | None:
     captured = subject.captured.at_typical_sizes()
     assert captured.graph
     afresh = Subject(captured, captured.graph, subject.rules, None)
+    afresh.values_are_made_up = subject.values_are_made_up
     afresh.latest_plan_id = subject.latest_plan_id
     return afresh
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import sqlalchemy as sa
+
 from tunesmith.handwritten.kernel import Kernel
 from tunesmith.handwritten.site import Site
 from tunesmith.lookup.outbox import outbox, program_name
-from tunesmith.lookup.source import Source
 from tunesmith.space.ranges import Sizes, octaves
 from tunesmith.storage import misses
 
@@ -17,31 +18,25 @@ _ALL_SIZES = 16  # of one key, each is recorded; after that, the first in each p
 class KernelMisses:
     def __init__(self) -> None:
         self._recorded: dict[tuple[str, str], set[Sizes]] = defaultdict(set)
-        self._is_unrecordable = False
 
     def record(
         self,
-        source: Source,
+        url: sa.URL,
         kernel: Kernel,
         site: Site,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> None:
+        """The launch does not wait for the database, so each is defined, new or not."""
+        from tunesmith.pending.launches import launch_definition
+
         recorded = self._recorded[site.target.key, site.plan_key]
         is_enough = len(recorded) >= _ALL_SIZES and octaves(site.point) in map(octaves, recorded)
-        if self._is_unrecordable or is_enough or site.point in recorded:
+        if is_enough or site.point in recorded:
             return
         recorded.add(site.point)
-        standing = source.ask(lambda db: misses.standing(db, site.target.key, site.miss_key))
-        if standing == "unrecordable":
-            self._is_unrecordable = True
-            return
-        definition = None
-        if standing == "new":
-            from tunesmith.pending.launches import launch_definition
-
-            definition = launch_definition(kernel, args, kwargs)
-        outbox.post(source.url, sighting_of(site, program_name(), 1, definition))
+        definition = launch_definition(kernel, args, kwargs)
+        outbox.post(url, sighting_of(site, program_name(), 1, definition))
 
 
 def sighting_of(

@@ -45,7 +45,7 @@ class KernelLookup:
             if found := list(_options(kernel, site, entries, args, kwargs)):
                 return found
             if self.lookup.may_record and not any(entry.searched for entry in entries):
-                self._misses.record(self.lookup.source, kernel, site, args, kwargs)
+                self._misses.record(self.lookup.source.url, kernel, site, args, kwargs)
         return []
 
     def traced_choice(

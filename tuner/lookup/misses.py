@@ -26,6 +26,7 @@ def recording(compilation: "Compilation", url: sa.URL, *, is_new: bool) -> Calla
     """What records a graph with no plan, once stock has compiled it."""
     seen, define = sighting_of(compilation, compilation.key), None
     sizes = compilation.sizes if compilation.is_dynamic and not compilation.is_exported else None
+    seen = replace(seen, measured=sizes.measured) if sizes else seen
     if is_new:
         from tunesmith.pending.defining import prepare_definition
 
@@ -45,7 +46,7 @@ class MissedSizes:
     """Posts the first call in each power of two, and those that widen the range."""
 
     def __init__(self, url: sa.URL, seen: Sighting, measured: int) -> None:
-        self._url, self._seen, self._measured = url, seen, measured
+        self._url, self._seen, self._measured = url, replace(seen, measured=measured), measured
         self._octaves: set[Sizes] = set()
         self._range: SizeRange | None = None
 

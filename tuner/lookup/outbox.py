@@ -6,6 +6,7 @@ import random
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -34,7 +35,7 @@ class Outbox:
         with self._lock:
             waiting, place = self._waiting.setdefault(url, {}), (seen.target.key, seen.key)
             waiting[place] = _joined(waiting[place], seen) if place in waiting else seen
-            if seen.definition:
+            if seen.definition and seen.kind == "graph":
                 self._hurry.set()  # or the next process would trace it too
             if self._writer is None:
                 writer = threading.Thread(target=self._write_all, daemon=True)
@@ -79,12 +80,20 @@ def _write(url: sa.URL, sightings: list[Sighting]) -> None:
         with suppress(Exception):
             # As a reader first: a file that has gone is not made again.
             reader = Database(url, patience=_PATIENCE)
-            may_record = misses.may_record(reader)
+            wanted = [*_wanted(reader, sightings)]
             reader.disconnect()
-            if may_record:
-                misses.record(Database(url, writable=True, patience=_PATIENCE), sightings)
+            if wanted:
+                misses.record(Database(url, writable=True, patience=_PATIENCE), wanted)
             return
         time.sleep(_random_delay())
+
+
+def _wanted(reader: Database, sightings: list[Sighting]) -> Iterator[Sighting]:
+    """A second definition would undo what a job has said of the first."""
+    for seen in sightings if misses.may_record(reader) else ():
+        standing = seen.definition and misses.standing(reader, seen.target.key, seen.key)
+        if standing != "unrecordable":
+            yield replace(seen, definition=None) if standing == "known" else seen
 
 
 def program_name() -> str:

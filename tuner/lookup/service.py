@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -39,7 +39,7 @@ class Lookup:
     def __init__(self, location: str | os.PathLike[str] | None) -> None:
         self.location = location
         self._folder = os.getcwd()  # the program may move before it compiles
-        self._given_up = False
+        self._given_up = self._takes_misses = False
 
     @cached_property
     def kernels(self) -> "KernelLookup | None":
@@ -98,7 +98,9 @@ class Lookup:
 
         def question(database: "Database") -> tuple[str, list[Any], "Standing | None"]:
             place, stored = source.choices(database, target, *families)
-            standing = None if stored else misses.standing(database, target, keys[0])
+            standing = None
+            with suppress(StorageError):  # no reason to give up lookups
+                standing = None if stored else misses.standing(database, target, keys[0])
             return keys[place], stored, standing
 
         return source.ask(question)
@@ -151,13 +153,22 @@ class Lookup:
 
     @property
     def may_record(self) -> bool:
-        return not self._given_up
+        """As `stored_choices` found."""
+        return self._takes_misses and not self._given_up
 
     def stored_choices(self, target_key: str, graph_keys: list[str]) -> list[Any]:
+        from tunesmith.storage import misses
+
         if self._given_up:
             return []
         source = self.source
-        return source.ask(lambda database: source.choices(database, target_key, graph_keys)[1])
+
+        def question(database: "Database") -> list[Any]:
+            with suppress(StorageError):
+                self._takes_misses = self._takes_misses or misses.may_record(database)
+            return source.choices(database, target_key, graph_keys)[1]
+
+        return source.ask(question)
 
 
 def _winning_throughout(exported: Any, stored: list[Any]) -> list[Any]:

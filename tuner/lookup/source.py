@@ -32,6 +32,7 @@ class Source:
         self._pulse = Pulse(None if location.file_of(self.url) else self._key)
         self._mark: str | None = None
         self._last_plan: int | None = None
+        self._awaits_ranks = False  # their store has its own time limit
         # Now, since on a crowded machine it would use up the time that the server has to answer.
         with suppress(ImportError):  # opening the database reports it
             self.url.get_dialect().import_dbapi()
@@ -55,7 +56,10 @@ class Source:
             before = self._pulse.reading()
             with suppress(TimeoutError):
                 return answer.result(_MOST_SILENCE / _STEPS)
-            silent_steps = silent_steps + 1 if self._pulse.reading() == before else 0
+            is_silent = self._pulse.reading() == before and not self._awaits_ranks
+            silent_steps = silent_steps + 1 if is_silent else 0
+        if self._awaits_ranks:
+            raise StorageError("The ranks cannot agree on their plans: their store is silent.")
         is_busy = silent_steps < _STEPS
         raise StorageError(f"The database {'is too busy' if is_busy else 'does not answer'}.")
 
@@ -89,11 +93,18 @@ class Source:
             from tunesmith.compiler.ranks import first_proposed, shared_store
 
             try:
-                if (store := shared_store()) is not None:
+                if (store := self._from_ranks(shared_store)) is not None:
                     ours = marks.latest(database) if database else marks.NOTHING
-                    self._mark = first_proposed(store, self._key, ours)
+                    self._mark = self._from_ranks(lambda: first_proposed(store, self._key, ours))
             except RuntimeError as error:
                 cause = str(error).partition("\n")[0]
                 raise StorageError(f"The ranks cannot agree on their plans: {cause}") from None
         if database and self._mark:
             self._last_plan = marks.last_plan(database, self._mark)
+
+    def _from_ranks(self, request: Callable[[], T]) -> T:
+        self._awaits_ranks = True
+        try:
+            return request()
+        finally:
+            self._awaits_ranks = False

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tunesmith.capture.seen import Example, Seen
@@ -40,7 +41,7 @@ def rebuilt_graph(
     options = _options(data, only_changed=is_carried)
     key = carried_key(data["program"], options) if is_carried else miss.key
     spans = _tuned_spans(database, target, key)
-    check_apart(lambda: _vet(_at_its_sizes(data, miss, spans)[0]))
+    check_apart(partial(_vet, data, miss, spans))
     graphs, seen = _at_its_sizes(data, miss, spans)
     if is_local and target.device == "cpu":
         vetting.require_memory(max(map(vetting.least_bytes, graphs)))
@@ -75,8 +76,8 @@ def _at_its_sizes(data: Any, miss: Miss, tuned: list[Span]) -> tuple[list[Graph]
     return [graph.at(each.point) for each in seen.examples.values()], seen
 
 
-def _vet(graphs: list[Graph]) -> None:
-    for graph in graphs:
+def _vet(data: Any, miss: Miss, tuned: list[Span]) -> None:
+    for graph in _at_its_sizes(data, miss, tuned)[0]:
         vetting.check_operators(graph)
         vetting.check_sizes(graph)
         vetting.check_results(graph)

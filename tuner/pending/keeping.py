@@ -11,26 +11,32 @@ from tunesmith.storage.misses import Sighting
 
 
 def keep_definitions(workload: Workload, database: Database) -> None:
-    """Of each graph and launch that a lookup would now find."""
-    tuned = [*_graphs(workload, database), *_launches(workload, database)]
-    misses.record(database, tuned, "tuned")
+    """Of each graph and launch that a lookup would now find. An unfinished one is pending."""
+    found = [*_graphs(workload, database), *_launches(workload, database)]
+    misses.record(database, [seen for seen, is_finished in found if is_finished], "tuned")
+    misses.record(database, [seen for seen, is_finished in found if not is_finished], "pending")
 
 
-def _graphs(workload: Workload, database: Database) -> Iterator[Sighting]:
+def _graphs(workload: Workload, database: Database) -> Iterator[tuple[Sighting, bool]]:
     for captured in workload.graphs:
-        if captured.graph and any(each.stored for each in portions(captured, database)):
+        parts = portions(captured, database) if captured.graph else []
+        if any(each.stored for each in parts):
+            plans = [each.stored for each in parts if each.captured.graph]
             seen, key = captured.seen, under_key_in_use(captured, database).key
             points = [each.point for each in seen.examples.values()] if seen else []
-            definition = graph_definition(captured, len(seen.range.low) if seen else 0)
-            target, name = captured.target, captured.name
-            yield Sighting(target, key, "graph", name, workload.name, 0, points, definition)
+            measured = len(seen.range.low) if seen else 0
+            definition, target = graph_definition(captured, measured), captured.target
+            kept = Sighting(
+                target, key, "graph", captured.name, workload.name, 0, points, definition, measured
+            )
+            yield kept, all(plan and plan.searched for plan in plans)
 
 
-def _launches(workload: Workload, database: Database) -> Iterator[Sighting]:
+def _launches(workload: Workload, database: Database) -> Iterator[tuple[Sighting, bool]]:
     for captured in workload.kernels:
         from tunesmith.handwritten.stored import current_plan
         from tunesmith.lookup.kernel_misses import sighting_of
 
         site = captured.site
-        if current_plan(database, site).at(site.point, site.constants):
-            yield sighting_of(site, workload.name, 0, captured.definition)
+        if entry := current_plan(database, site).at(site.point, site.constants):
+            yield sighting_of(site, workload.name, 0, captured.definition), bool(entry.searched)

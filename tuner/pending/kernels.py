@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 from collections.abc import Collection, Sequence
 from typing import Any
 from unittest import mock
@@ -16,6 +17,7 @@ from tunesmith.target import INTERPRETED, Target
 from tunesmith.workspace import workspace
 
 ORDER, FAULT = "order.json", "fault.json"
+_STOPPED = {128 + each for each in (signal.SIGALRM, signal.SIGKILL, signal.SIGTERM)}
 _DOTTED_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 
 
@@ -37,8 +39,12 @@ def relaunched(definitions: Sequence[Any], target: Target) -> list[CapturedLaunc
         script = Script("tunesmith.pending.relaunch", [str(folder)], is_module=True)
         try:
             script.capture(folder, float("inf"), keep_stdout_clear=True)
-        except TunesmithError:
-            raise NeedsCapture("launching it on made-up values crashed, or never ended") from None
+        except TunesmithError as error:
+            if error.exit_code in _STOPPED:
+                raise NotHere("its launch took too long, or was killed") from None
+            raise NeedsCapture("launching it on made-up values crashed") from None
+        except OSError as error:
+            raise NotHere(f"it cannot be launched just now ({error})") from None
         if (folder / FAULT).exists():
             is_for_good, why = json.loads((folder / FAULT).read_text())
             raise NeedsCapture(why) if is_for_good else NotHere(why)

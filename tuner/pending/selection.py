@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from tunesmith.pending.targets import stored_target, upgraded
-from tunesmith.storage import misses
+from tunesmith.space.ranges import range_keys
+from tunesmith.storage import misses, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.misses import Miss
 
@@ -33,11 +34,13 @@ def _place(miss: Miss) -> tuple[str, str, str]:
 
 
 def stale(database: Database) -> list[Miss]:
-    """What was tuned under other versions of torch or Triton."""
+    """What was tuned, if only in part, under other versions of torch or Triton."""
     found = []
-    for miss in misses.in_states(database, ["tuned"]):
+    for miss in misses.in_states(database, ["tuned", "pending"]):
         with suppress(ValueError):  # a malformed one is kept, for its round to name
             if upgraded(stored_target(miss.target)).key == miss.target_key:
                 continue
-        found.append(miss)
+        keys = [miss.key.partition("[")[0], *range_keys(miss.key)]
+        if miss.state == "tuned" or queries.current_plans(database, miss.target_key, keys):
+            found.append(miss)
     return found

@@ -22,6 +22,7 @@ from tunesmith.storage import misses
 from tunesmith.storage.database import Database
 from tunesmith.storage.misses import Miss
 from tunesmith.target import Target
+from tunesmith.workers.errors import TrialError
 
 _MOST_IN_A_BATCH = 16
 _WIDEST_BATCH = 10  # as a ratio of values. Within one, the job shares out its time
@@ -159,7 +160,9 @@ class Round:
                 raise NotHere("; ".join(filter(None, [_UNFINISHED, entry.note if entry else None])))
 
     def _refuse(self, miss: Miss, why: Exception) -> None:
-        state: Any = "waiting" if isinstance(why, NeedsCapture) else "pending"
+        error = TrialError.of(why)
+        may_pass = error.is_out_of_memory or error.is_disk_full
+        state: Any = "waiting" if isinstance(why, NeedsCapture) and not may_pass else "pending"
         self._settle(Outcome(miss, state, str(why)))
 
     def _settle(self, outcome: Outcome) -> None:
