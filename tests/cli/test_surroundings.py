@@ -1,5 +1,6 @@
-"""Launchers, and homes that cannot be written."""
+"""Launchers, notebooks, and homes that cannot be written."""
 
+import math
 import os
 import shutil
 import sys
@@ -7,6 +8,8 @@ import sys
 import pytest
 
 from tests.support import cli, succeeded, write_script
+from tunesmith.coordinator.clock import Clock
+from tunesmith.report.progress import Progress
 from tunesmith.script.launch import Script
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
@@ -61,3 +64,11 @@ def test_a_read_only_database_is_refused_to_writers_before_any_work(db, monkeypa
     with pytest.raises(StorageError, match="cannot be written"):
         Database(db, writable=True)
     assert Database(db).name == str(db)
+
+
+def test_progress_is_plain_lines_where_colour_is_forced_as_in_a_notebook(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm-color")
+    with Progress().shown(Clock(math.inf)):
+        pass
+    assert capsys.readouterr().err == "tunesmith: starting workers\n"

@@ -1,6 +1,7 @@
 """A job's progress on standard error: one live line on a terminal, plain lines elsewhere."""
 
 import math
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -97,7 +98,8 @@ class Progress:
 
     @contextmanager
     def shown(self, clock: Clock) -> Iterator[None]:
-        if self._console.is_terminal:
+        # Not rich's own test, which a notebook's FORCE_COLOR passes: each redraw would stay there.
+        if sys.stderr.isatty():
             with Live(
                 get_renderable=lambda: Text(f"tunesmith: {self.line(clock.seconds_left)}"),
                 console=self._console,
