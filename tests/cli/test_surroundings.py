@@ -6,8 +6,10 @@ import shutil
 import sys
 
 import pytest
+import torch
 
 from tests.support import cli, succeeded, write_script
+from tunesmith.capture.folder import collect
 from tunesmith.coordinator.clock import Clock
 from tunesmith.report.progress import Progress
 from tunesmith.script.launch import Script
@@ -72,3 +74,17 @@ def test_progress_is_plain_lines_where_colour_is_forced_as_in_a_notebook(capsys,
     with Progress().shown(Clock(math.inf)):
         pass
     assert capsys.readouterr().err == "tunesmith: starting workers\n"
+
+
+def test_a_graph_that_names_a_memory_format_leaves_its_script(tmp_path):
+    script = write_script(
+        tmp_path,
+        """
+        import multiprocessing  # which lists the script in sys.modules again, ahead of torch
+        import torch
+        torch.compile(lambda x: x.t().contiguous())(torch.randn(3, 4))
+        """,
+    )
+    Script(str(script)).capture(tmp_path, math.inf, keep_stdout_clear=False)
+    (captured,) = collect(tmp_path, "script").graphs
+    assert {"memory_format": torch.contiguous_format} in [n.kwargs for n in captured.graph.nodes]

@@ -3,7 +3,6 @@
 import atexit
 import functools
 import os
-import pickle
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunesmith.capture.handler import Capturing
+from tunesmith.capture.packing import packed
 from tunesmith.script.launch import STOP_FILE
 from tunesmith.workers.errors import describe
 
@@ -73,7 +73,7 @@ class Reporter:
 
                 self._write_new(recorder.graphs, "graph")
                 theirs = {key: rule for key, rule in registered().items() if not rule.is_built_in}
-                rules = {key: _packed(rule) for key, rule in theirs.items()}
+                rules = {key: _packed_rule(rule) for key, rule in theirs.items()}
                 usage = (recorder.calls, recorder.ran_backward, recorder.seen, rules)
                 self._write(f"{pid}.usage", usage)
             if kernels := self._capturing.kernels_so_far:
@@ -90,14 +90,14 @@ class Reporter:
 
     def _write(self, name: str, value: object) -> None:
         partial = self._folder / f"{name}.partial"
-        partial.write_bytes(pickle.dumps(value))
+        partial.write_bytes(packed(value))
         partial.replace(self._folder / name)
 
 
 @functools.cache
-def _packed(rule: "Rule") -> bytes | str:
+def _packed_rule(rule: "Rule") -> bytes | str:
     """The pickled rule, or why there is none: that must not fail the script."""
     try:
-        return pickle.dumps(rule)
+        return packed(rule)
     except Exception as error:
         return describe(error)

@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tunesmith.capture.announcements import Announcement
+from tunesmith.capture.packing import packed
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.settings import Settings
 from tunesmith.errors import TunesmithError, explained
@@ -62,7 +63,7 @@ class JobApart:
     def run(self, workload: Workload) -> Result:
         """An interrupt is passed on to the job, and raised here once that has ended."""
         try:
-            unsent = pickle.dumps(sys.path) + pickle.dumps(workload)
+            unsent = pickle.dumps(sys.path) + packed(workload)
         except Exception as error:
             raise TunesmithError(f"A rule cannot be sent to workers: {describe(error)}") from error
         interrupted, process = False, self._process
