@@ -1,6 +1,6 @@
 """How one job scales from 1 device to 64, in a simulation.
 
-    python -m benchmarks.scaling LANDSCAPE... [--devices 1 8 64] [--kernels 4] [--shapes 1]
+    python -m benchmarks.scaling LANDSCAPE... [--devices 1 8 64] [--kernels 4] [--slower 1]
 
 Ray, PostgreSQL, the pool, the trial processes and the coordinator are real. A trial waits out the
 compile and run times that a landscape recorded. Each device has two builders and as many tasks as
@@ -49,16 +49,17 @@ PATIENT_RAY = {
 }
 
 
-def task_of(kernel, place, shape):
-    stock = Replayed("stock", (2e-6 * shape.optimum,))
+def task_of(kernel, place, shape, slower):
+    stock = Replayed("stock", (slower * 2e-6 * shape.optimum,))
 
     def candidate(variant):
         if variant == STOCK:
             return stock
         point = point_of(shape.space.branches[0], variant)
         row = shape.rows[point]
-        samples = tuple(1e-6 * each for each in row.samples)
-        return Replayed(str(point), samples, row.compile_seconds, f"{kernel} {point}", row.binary)
+        samples = tuple(slower * 1e-6 * each for each in row.samples)
+        compiling = slower * row.compile_seconds
+        return Replayed(str(point), samples, compiling, f"{kernel} {point}", row.binary)
 
     record = TaskRecord(f"{kernel} {place}", "kernel", kernel, {}, kernel, dict(shape.sizes))
     problem = ReplayedProblem(TARGET.device, stock)
@@ -71,7 +72,8 @@ def tasks_of(landscapes, devices, arguments):
         for number in range(arguments.kernels):
             shapes = landscapes[number % len(landscapes)].shapes
             for place in range(number, number + arguments.shapes):
-                yield task_of(f"kernel {device}.{number}", place, shapes[place % len(shapes)]), 1.0
+                shape = shapes[place % len(shapes)]
+                yield task_of(f"kernel {device}.{number}", place, shape, arguments.slower), 1.0
 
 
 async def measure(tasks, devices, journal, progress):
@@ -111,6 +113,7 @@ def main():
     parser.add_argument("--devices", type=int, nargs="+", default=[1, 8, 32, 64])
     parser.add_argument("--kernels", type=int, default=4, help="for each device")
     parser.add_argument("--shapes", type=int, default=1, help="of a kernel; they share its builds")
+    parser.add_argument("--slower", type=float, default=1.0, help="multiplies all recorded times")
     parser.add_argument("--only", type=int, help="run this many devices here, and print JSON")
     arguments = parser.parse_args()
     if arguments.only:

@@ -56,20 +56,20 @@ class Roster:
             self.stop(error)
 
     async def _look_until_hopeless(self) -> None:
-        has_had_device, looks = False, 0
+        has_had_device, has_said, looks = False, False, 0
         while looks < _LOOKS_WITHOUT_DEVICE:
             self._update(await living_nodes())
             await asyncio.sleep(_LOOK_SECONDS)
             await self._commons.is_used.wait()  # a pool that only warms up has no device yet
             members = self._members.values()
             if self._commons.seats.taken:
-                has_had_device, looks = True, 0
+                has_had_device, has_said, looks = True, False, 0
             elif not (has_had_device or any(each.may_have_device for each in members)):
                 raise NoDevice(f"The Ray cluster has no {self._wanted}. {self.account}")
-            elif (looks := looks + 1) == _LOOKS_BEFORE_SAYING and (
-                has_had_device or any(t.state == BUSY for each in members for t in each.teams)
-            ):
-                self._commons.say(f"Waiting for a {self._wanted}. {self.account}")
+            elif (looks := looks + 1) >= _LOOKS_BEFORE_SAYING and not has_said:
+                is_busy = any(team.state == BUSY for each in members for team in each.teams)
+                if has_said := has_had_device or is_busy:
+                    self._commons.say(f"Waiting for a {self._wanted}. {self.account}")
         minutes = _LOOKS_WITHOUT_DEVICE * _LOOK_SECONDS / 60
         raise NoDevice(f"No {self._wanted} came within {minutes:g} minutes. {self.account}")
 

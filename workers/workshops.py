@@ -100,7 +100,7 @@ class Workshops:
 
     def _with_idle(self, needs_device: bool) -> Workshop | None:
         """One that waits to time goes on building only if all do, and so gets a longer batch."""
-        shops = [shop for shop in self._open if not shop.silence] or [
-            shop for shop in self._open if shop.silence and not shop.silence.is_set()
-        ]
-        return next((s for s in shops if s.idle and (s.sees_device or not needs_device)), None)
+        able = [s for s in self._open if s.idle and (s.sees_device or not needs_device)]
+        if not able or any(not shop.silence for shop in self._open):
+            return next((shop for shop in able if not shop.silence), None)
+        return next((shop for shop in able if shop.silence and not shop.silence.is_set()), None)

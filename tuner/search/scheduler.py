@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tunesmith.search.search import Screened, Search
@@ -22,7 +23,7 @@ class Claim:
     bid: float | None = math.inf  # the latest; None while it has nothing to try
     pending: int = 0
 
-    @property
+    @cached_property
     def binaries(self) -> str | None:
         return self.search.manner.member.binaries
 
