@@ -57,6 +57,8 @@ def cluster(address: str | None, folder: Path) -> Iterator[None]:
 def _configure(address: str | None) -> None:
     global _embedded_before
     os.environ.update(_QUIET)
+    # Or Ray's shutdown resets SIGTERM, which would then end us before we have cleaned up.
+    os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"
     # Under `uv run`, Ray would copy the current folder and install a new environment from it.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     if address is None or is_loopback(address):
