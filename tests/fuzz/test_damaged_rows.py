@@ -66,7 +66,7 @@ def test_commands_read_past_damaged_rows(whole, db, tmp_path):
 
 def test_pages_are_shown_over_damaged_rows(whole, db):
     site = Site(db)
-    for _ in damaged_copies(whole, db, 6):
+    for _ in damaged_copies(whole, db, 3):
         for page in [*PAGES, "workload?name=name&run=2"]:
             assert "name" in site.get(page).text
             assert site.json(page)

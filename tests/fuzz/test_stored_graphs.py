@@ -1,6 +1,7 @@
 """A damaged definition is refused, or is a graph that runs as it says."""
 
 import json
+import signal
 from contextlib import suppress
 from functools import partial
 
@@ -10,7 +11,6 @@ import torch
 from tests.fuzz.damage import damaged
 from tests.fuzz.test_parsers import accepted
 from tests.pending.conftest import database, miss  # noqa: F401
-from tests.pending.test_rebuilding import tensor, with_node
 from tunesmith.graph.evaluate import call, evaluate
 from tunesmith.graph.samples import make_inputs
 from tunesmith.pending import apart, graphs
@@ -52,11 +52,9 @@ def test_a_damaged_graph_is_refused_or_gives_the_sizes_that_it_claims(stored, mo
     assert ran
 
 
-def test_a_graph_that_takes_memory_without_end_to_check_is_refused(stored, monkeypatch):
-    data, rebuilt = stored
-    monkeypatch.setattr(apart, "_MOST_BYTES", 64 << 20)
-    with_node("aten.ones.default", [[1 << 30]], tensor(1 << 30))(data)
-    whole = {"node": len(data["graph"]["nodes"]) - 1}
-    with_node("aten.split.Tensor", [whole, 1], [tensor(1)])(data)
-    with pytest.raises(NeedsCapture, match=r"too much memory|bad_alloc"):
-        rebuilt(data["graph"])
+def test_a_check_is_held_to_its_memory_and_its_time(monkeypatch):
+    with pytest.raises(ValueError, match="too much memory"):
+        apart.check_apart(partial(bytes, 5 << 30))  # pages that are never touched
+    monkeypatch.setattr(apart, "_MOST_SECONDS", 0.1)
+    with pytest.raises(NotHere, match="takes too long"):
+        apart.check_apart(signal.pause)

@@ -89,7 +89,8 @@ def test_it_serves_a_dynamic_graph(db, snapshot, command):
     command("export", db, snapshot)
     sizes = SimpleNamespace(measured=1, reader=tuple)
     compilation = SimpleNamespace(target=TARGET, key="graph", name="forward", sizes=sizes)
-    dispatch = Lookup(snapshot)._by_size(compilation)(lambda size: size + 1)
+    stored = (lookup := Lookup(snapshot)).stored_choices(TARGET.key, range_keys("graph"))
+    dispatch = lookup._by_size(compilation, "graph", stored)(lambda size: size + 1)
     assert [dispatch(8), dispatch(5000)] == [9, 5001]
 
 
