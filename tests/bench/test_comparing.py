@@ -158,6 +158,21 @@ def test_what_cannot_be_compared_is_told_from_a_regression(db):
     assert "not a percentage" in refusal("1", "1", "--threshold", "0.05")
 
 
+@pytest.mark.parametrize("ending", ["interrupted", None])
+def test_an_unfinished_run_never_passes_a_regression(db, ending):
+    store(db, "main", [row()])
+    store(db, "branch", [row()])
+    store(db, "main", [row(samples=[1.0])], ending=ending)
+    store(db, "slow", [row(seconds=10)])
+    found = command(db, "main", "slow")
+    assert found.exit_code == 1 and "Run 3, the latest of suite in 'main'" in found.stderr
+    store(db, "branch", [], ending=ending)
+    for sides in [("1", "branch"), ("1", "main"), ("3", "slow")]:
+        with pytest.raises(TunesmithError, match="is unfinished") as raised:
+            command(db, *sides)
+        assert raised.value.exit_code == 2
+
+
 def test_names_stay_text_in_markdown(db):
     name = "a|b `c` <img src=x> [d](e) @f\n# g \\| h"
     store(db, "<b>old", [row(name), row("same")])

@@ -134,14 +134,15 @@ def compare(
 
     try:  # 1 would say that there is a regression
         database = Database(db)
-        sides = [measurements_of(database, name, suite) for name in (before, after)]
+        baseline = measurements_of(database, before, suite, is_baseline=True)
+        judged = measurements_of(database, after, suite)
     except NoDatabaseError:
         raise TunesmithError(
             "Nothing is stored yet. Run `tunesmith bench FILE` first.", 2
         ) from None
     except StorageError as error:
         raise TunesmithError(str(error), 2) from None
-    found = comparison.compare(sides[0], sides[1], least)
+    found = comparison.compare(baseline, judged, least)
     if all(change.verdict in ("added", "removed") for change in found.changes):
         raise TunesmithError(f"'{before}' and '{after}' have no case and provider in common.", 2)
     if as_json:
