@@ -13,14 +13,15 @@ from functools import partial
 
 import torch
 
-from tunesmith.workers import events
+from tunesmith.workers import events, timers
 from tunesmith.workers.jobs import Job
 from tunesmith.workers.pool import Pool
 from tunesmith.workers.protocol import Candidate, Outcome, Problem, Programs
+from tunesmith.workers.race import Race
 from tunesmith.workers.track import Track
 
 _FEWEST_ROUNDS = 2
-_MOST_ROUNDS = {"cpu": 9, "cuda": 3}  # on a GPU, a sample is of up to 16 calls already
+_MOST_ROUNDS = {"cpu": 9, "cuda": 3}
 _SECONDS = 0.1  # for each program, within those bounds
 _YARDSTICK_SIDE = {"cpu": 96, "cuda": 2048}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -34,36 +35,70 @@ def warm_up(device: str) -> None:
 
 
 async def lap(
-    pool: Pool, problem: Problem, entrants: Sequence[tuple[Candidate, bytes]], limit: float
+    pool: Pool,
+    problem: Problem,
+    entrants: Sequence[tuple[Candidate, bytes]],
+    number: int,
+    limit: float,
 ) -> list[Outcome]:
-    """Each one's `baseline_seconds` are the yardstick's. Raises TrialError."""
+    """Each one's `baseline_seconds` are the yardstick's. Raises TrialError.
+
+    On a GPU, successive laps of one `number` share a reading of it.
+    """
     async with pool.seat() as seat:
         outcomes: list[Outcome] = await seat.submit(
-            Job(partial(_timed, problem, entrants), limit, "timing")
+            Job(partial(_timed, problem, entrants, number), limit, "timing")
         )
     return outcomes
 
 
-def _timed(problem: Problem, entrants: Sequence[tuple[Candidate, bytes]]) -> list[Outcome]:
+def _timed(
+    problem: Problem, entrants: Sequence[tuple[Candidate, bytes]], number: int
+) -> list[Outcome]:
     problem.activate()
+    programs = [candidate.load(artifact) for candidate, artifact in entrants]
+    if problem.device == "cuda":
+        return _on_gpu(problem, programs, number)
+    return _on_cpu(problem, programs)
+
+
+def _on_cpu(problem: Problem, programs: Sequence[Programs]) -> list[Outcome]:
     # Which pages a tensor gets decides its cache conflicts. Kept for good, they would bias a run.
     _libc.malloc_trim(0)
-    programs = [candidate.load(artifact) for candidate, artifact in entrants]
-    track = Track(problem, _yardstick(problem.device), is_cramped=False)
+    track = Track(problem, _yardstick("cpu"), is_cramped=False)
     with track.final(programs) as race:
-        enough = time.monotonic() + _SECONDS * len(programs)
-        for rounds in range(_FEWEST_ROUNDS, _MOST_ROUNDS[problem.device] + 1):
-            race.run_to(rounds)
-            if time.monotonic() > enough:
-                break
-        outcomes = [track.outcome(race, lane, None) for lane in range(len(programs))]
-    if problem.device == "cuda":
-        # The events' own cost is left in, so that times can be held against `do_bench`'s.
-        floor = events.stopwatch().floor if problem.timing == "device" else 0.0
-        return [replace(o, seconds=race.median(at) + floor) for at, o in enumerate(outcomes)]
+        outcomes = _outcomes(track, race, len(programs), "cpu")
     # Other programs share a CPU, and only ever slow a sample.
     yardstick = min(race.samples[-1])
     return [replace(o, seconds=min(o.samples), baseline_seconds=yardstick) for o in outcomes]
+
+
+def _on_gpu(problem: Problem, programs: Sequence[Programs], number: int) -> list[Outcome]:
+    """A sample is of one call, since each pays for a flush and there are many laps."""
+    track = Track(problem, programs[-1], is_cramped=False)
+    with track.final(programs[:-1], is_brief=True) as race:
+        outcomes = _outcomes(track, race, len(programs), "cuda")
+    # The events' own cost is left in, so that times can be held against `do_bench`'s.
+    floor = events.stopwatch().floor if problem.timing == "device" else 0.0
+    yardstick = _gpu_yardstick(number)
+    return [
+        replace(outcome, seconds=race.median(lane) + floor, baseline_seconds=yardstick)
+        for lane, outcome in enumerate(outcomes)
+    ]
+
+
+def _outcomes(track: Track, race: Race, lanes: int, device: str) -> list[Outcome]:
+    enough = time.monotonic() + _SECONDS * lanes
+    for rounds in range(_FEWEST_ROUNDS, _MOST_ROUNDS[device] + 1):
+        race.run_to(rounds)
+        if time.monotonic() > enough:
+            break
+    return [track.outcome(race, lane, None) for lane in range(lanes)]
+
+
+@functools.lru_cache(maxsize=1)
+def _gpu_yardstick(number: int) -> float:
+    return timers.sampler(partial(_yardstick("cuda").timed, ()), "cuda", "device")()
 
 
 @functools.cache

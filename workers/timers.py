@@ -15,6 +15,7 @@ Call = Callable[[], object]
 _SAMPLE_SECONDS = 2e-3  # long enough to hide the clock's grain and a stray interrupt
 _LAZY_SECONDS = 1e-3  # a first call that holds the host for less has compiled or loaded nothing
 _MOST_REPEATS = 16  # of calls that are timed one by one, as each pays for a flush or a restore
+_IDLE_WAIT_SECONDS, _IDLE_TRIES = 30e-6, 5  # waiting for an idle GPU takes less, unless disturbed
 
 
 def synchronize(device: str) -> None:
@@ -34,6 +35,19 @@ def waits_for_gpu(call: Call) -> bool:
     finally:
         torch.cuda.set_sync_debug_mode("default")
     return False
+
+
+def outlasts_stream(call: Call) -> bool:
+    """Is the GPU still busy once the current stream is done? Events would miss that work."""
+
+    def waited() -> float:
+        call()
+        torch.cuda.current_stream().synchronize()
+        started = time.perf_counter()
+        torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    return all(waited() > _IDLE_WAIT_SECONDS for _ in range(_IDLE_TRIES))
 
 
 def method(device: str, timing: Timing) -> dict[str, str]:

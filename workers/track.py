@@ -37,10 +37,10 @@ class Track:
             return self.outcome(race, 0, programs if self._stock_peak else None)
 
     @contextmanager
-    def final(self, programs: Sequence[Programs]) -> Iterator[Race]:
+    def final(self, programs: Sequence[Programs], *, is_brief: bool = False) -> Iterator[Race]:
         """A race on fresh samples, with the baseline in the last lane."""
         with self._present():
-            samplers = [self._sampler(each) for each in (*programs, self._stock)]
+            samplers = [self._sampler(each, is_brief=is_brief) for each in (*programs, self._stock)]
             yield Race(samplers, conditions.Watch(self._problem.device).was_disturbed)
 
     def outcome(self, race: Race, lane: int, programs: Programs | None) -> Outcome:

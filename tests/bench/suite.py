@@ -64,6 +64,22 @@ tunesmith.benchmark(
 )
 
 
+layer = torch.nn.Linear(16, 300)
+
+
+def wrong_for_the_weight(x):
+    return torch.nn.functional.linear(x, _Steep.apply(layer.weight), layer.bias)
+
+
+tunesmith.benchmark(
+    layer,
+    lambda: torch.randn(4, 16),
+    providers=["eager", wrong_for_the_weight],
+    directions=["backward"],
+    name="layer",
+)
+
+
 @tunesmith.rule(torch.ops.aten.cumsum)
 def only_the_last(x, dim, dtype=None):
     return x.sum(dim, keepdim=True).expand(x.shape).contiguous()

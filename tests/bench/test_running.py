@@ -15,7 +15,9 @@ from tunesmith.bench.tuning import call_each_case
 from tunesmith.bench.view import results_of, results_view
 from tunesmith.capture.call import capture_call, capture_calls
 from tunesmith.cli import app
+from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.coordinator.settings import Settings
+from tunesmith.graph.reference import can_widen
 from tunesmith.report.tables import as_text
 from tunesmith.storage.database import Database
 from tunesmith.target import Target
@@ -36,6 +38,7 @@ def measure(pool, run, tmp_path_factory):
         return [torch.embedding(weight, each) for each in (indices, indices[:3], indices + 1)]
 
     workload = capture_call(embed_twice, [torch.randn(9, 4), torch.arange(5)], {})
+    assert (planned.timing, workload.graphs[0].timing) == ("device", "wall")  # tuned as timed
 
     def measure(only, limit=600):
         request = job.Request(suite, Target.current("cpu"), "mine", None, only, PASSES, limit)
@@ -48,7 +51,9 @@ def measure(pool, run, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(measure):
-    return measure(["product", "faults", "running_sum", "double", "rand_like", "no_*", "embedding"])
+    return measure(
+        ["product", "faults", "layer", "running_sum", "double", "rand_like", "no_*", "embedding"]
+    )
 
 
 def cells_of(results, case, direction="forward"):
@@ -82,6 +87,12 @@ def test_results_and_gradients_are_checked_and_rounding_is_allowed(results):
     assert statuses(results, "product rows=32") == forward
     assert statuses(results, "product rows=32", "backward") == forward | {"wrong_gradient": "wrong"}
     assert cells_of(results, "product rows=32", "backward")["wrong_gradient"]["seconds"] is None
+
+
+def test_a_modules_weights_get_their_gradients_and_these_are_checked(results):
+    cells = cells_of(results, "layer", "backward")
+    assert (cells["eager"]["status"], cells["wrong_for_the_weight"]["status"]) == ("ok", "wrong")
+    assert cells["eager"]["flops"] == 3 * 2 * 4 * 16 * 300
 
 
 def test_a_provider_that_crashes_or_fails_late_takes_no_other_with_it(results):
@@ -156,3 +167,26 @@ def test_a_trace_that_misses_a_kernel_gives_no_reference():
 
     assert traced(in_place, [torch.randn(4)], [torch.randn(4)])
     assert traced(unseen, [torch.randn(4)], [torch.randn(4)]) is None
+
+
+def test_attention_on_a_gpu_is_not_taken_for_a_float64_reference():
+    def graph_of(function):
+        inputs = [torch.randn(1, 2, 8, 16)]
+        return traced(lambda given: [function(*given * 3)], inputs, inputs).graph
+
+    attention = graph_of(torch.nn.functional.scaled_dot_product_attention)
+    assert can_widen(attention, "cpu") and not can_widen(attention, "cuda")
+    assert can_widen(graph_of(torch.addcmul), "cuda")
+
+
+def test_a_builder_stops_at_a_kernel_that_would_autotune():
+    triton = pytest.importorskip("triton")
+    configs = [triton.Config({}, num_warps=warps) for warps in (1, 2)]
+
+    @triton.autotune(configs, key=[], do_bench=lambda *_, **__: pytest.fail("it was timed"))
+    @triton.jit
+    def kernel(x):
+        pass
+
+    with pytest.raises(WouldBenchmark), forbidding_benchmarks():
+        kernel[(1,)](torch.ones(1))

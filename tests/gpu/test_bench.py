@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from tests.support import ROOT, cli, succeeded
+from tests.support import ROOT, cli, succeeded, write_script
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -28,3 +28,32 @@ def test_a_triton_kernel_is_built_checked_and_timed_beside_compiled_code(db):
 
 def test_gradients_are_checked_and_timed(db):
     assert ("backward", "default") in timed(db, "examples/suite.py", "--only", "rows=1024")
+
+
+def test_other_attention_is_right_and_work_that_events_would_miss_has_no_time(db, tmp_path):
+    text = """
+        import torch, tunesmith
+        from torch.nn.functional import scaled_dot_product_attention as attention
+
+        def plain(q, k, v):
+            return (q @ k.mT / 8).softmax(-1) @ v
+
+        def square(x):
+            return x @ x
+
+        def unjoined(x):
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                return x @ x
+
+        heads = lambda: tuple(torch.randn(3, 2, 4, 256, 64, dtype=torch.bfloat16))
+        tunesmith.benchmark(attention, heads, providers=[plain])
+        tunesmith.benchmark(square, lambda: torch.randn(4096, 4096), providers=[square, unjoined])
+        tunesmith.benchmark(torch.neg, lambda: torch.ones(8, device="cpu"), providers=["eager"])
+    """
+    printed = succeeded(cli("bench", write_script(tmp_path, text), "--json", "--db", db))
+    rows = {row["provider"]: row for row in json.loads(printed)["measurements"]}
+    assert (rows["plain"]["status"], rows["square"]["status"]) == ("ok", "ok")
+    assert "another CUDA stream" in rows["unjoined"]["reason"]
+    assert "--device cpu" in rows["eager"]["reason"]

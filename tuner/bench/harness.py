@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from tunesmith.bench.cases import Shape
@@ -14,6 +15,7 @@ from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Program
 
 _NO_GRADIENT = "no result of its function depends on a floating-point input"
+_NOT_ON_GPU = "none of its tensors is on the GPU: make them there, or use --device cpu"
 
 
 class Harness:
@@ -30,19 +32,23 @@ class Harness:
         floats = [at for at, each in enumerate(tensors) if each.is_floating_point()]
         self._trained = (marked or floats) if self._is_backward else []
         before = self._random_state()
-        args, kwargs, _ = self._bound(tensors)
+        args, kwargs, trained = self._bound(tensors)
         with torch.set_grad_enabled(self._is_backward):
             results = _tensors(benchmark.function(*args, **kwargs))
         if not torch.equal(before, self._random_state()):
             raise TrialError("inconclusive", "its function draws random numbers: pass them in")
         if not results:
             raise TrialError("inconclusive", "its function returns no tensor to check")
+        if device == "cuda" and not any(each.is_cuda for each in (*tensors, *results)):
+            raise TrialError("inconclusive", _NOT_ON_GPU)
         self._roots = {
             at: (result.shape, result.dtype, result.device)
             for at, result in enumerate(results)
             if self._is_backward and result.requires_grad
         }
-        if self._is_backward and not (self._roots and self._trained):
+        # Compiled code computes their gradients, asked or not, so every provider must.
+        self._weights = _weights([results[at] for at in self._roots], trained)
+        if self._is_backward and not (self._roots and (trained or self._weights)):
             raise TrialError("inconclusive", _NO_GRADIENT)
 
     def inputs(self, seed: int) -> list[Tensor]:
@@ -54,7 +60,7 @@ class Harness:
         ]
 
     def checked(self, function: Function) -> Program:
-        """It gives the results, and then the gradients."""
+        """It gives the results, and then the gradients of arguments and of weights."""
         return lambda inputs: [each.detach() for each in _tensors(self._call(function, inputs)())]
 
     def timed(self, function: Function) -> Program:
@@ -71,7 +77,7 @@ class Harness:
 
     def _call(self, function: Function, inputs: Sequence[Tensor]) -> Callable[[], Any]:
         args, kwargs, trained = self._bound(inputs)
-        tangents = inputs[len(self._places) :]
+        trained, tangents = trained + self._weights, inputs[len(self._places) :]
 
         def forward() -> Any:
             with torch.no_grad():
@@ -95,6 +101,20 @@ class Harness:
 
     def _random_state(self) -> Tensor:
         return torch.cuda.get_rng_state() if self._device == "cuda" else torch.get_rng_state()
+
+
+def _weights(results: Sequence[Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
+    """The other tensors that their gradients reach: a module's parameters, or a closure's."""
+    waiting = [get_gradient_edge(result).node for result in results]
+    seen = {get_gradient_edge(argument).node for argument in arguments}
+    weights = []
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [source for source, _ in node.next_functions if source]
+            if isinstance(weight := getattr(node, "variable", None), Tensor):
+                weights.append(weight)
+    return weights
 
 
 def _tensors(value: Any) -> list[Tensor]:

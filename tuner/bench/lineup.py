@@ -86,7 +86,8 @@ class Lineup:
 
     async def _lap(self, cells: Sequence[_Cell]) -> None:
         if entrants := [(cell.candidate, cell.artifact) for cell in cells]:
-            outcomes = await lap(self._pool, self._problem, entrants, self._limit)
+            number = len(cells[0].laps)
+            outcomes = await lap(self._pool, self._problem, entrants, number, self._limit)
             for cell, outcome in zip(cells, outcomes, strict=True):
                 cell.laps.append(outcome)
 

@@ -13,13 +13,16 @@ from tunesmith.bench.cases import Case
 from tunesmith.bench.providers import ProviderCandidate, harness_of
 from tunesmith.bench.tracing import Traced, traced
 from tunesmith.graph.problem import GraphProblem
-from tunesmith.graph.reference import fits, reference
+from tunesmith.graph.reference import can_widen, fits, reference
 from tunesmith.profile.roofline import demands_of
 from tunesmith.target import Target
-from tunesmith.workers.protocol import Reference, SpecialCase, Timing
+from tunesmith.workers import timers
+from tunesmith.workers.errors import TrialError
+from tunesmith.workers.protocol import Programs, Reference, SpecialCase, Timing
 
 # Eager sums in a tree and rounds its functions well. A right kernel need do neither.
 _TOLERANCE = 1e-4
+_UNJOINED = 'it leaves work on another CUDA stream: wait for that stream, or use timing="wall"'
 _UNUSED_SEED = 2  # by checks and timings, so that no freed memory holds its results
 
 
@@ -58,7 +61,8 @@ class CaseProblem:
         if (given := self.case.benchmark.tolerance) is not None:
             return given
         half_digits = math.sqrt(self.epsilon)
-        is_exact = self.traced and fits(self.traced.graph, self.device)
+        graph = self.traced.graph if self.traced else None
+        is_exact = graph is not None and can_widen(graph, self.device) and fits(graph, self.device)
         return min(half_digits, _TOLERANCE) if is_exact else half_digits
 
     def activate(self) -> None:
@@ -88,8 +92,20 @@ class Facts(NamedTuple):
 def facts_of(problem: CaseProblem, candidate: ProviderCandidate, artifact: bytes) -> Facts:
     """In the process that owns the device, which keeps the candidate loaded."""
     problem.activate()
+    if (problem.device, problem.timing) == ("cuda", "device"):
+        _require_one_stream(candidate.load(artifact), problem.inputs(0))
     return Facts(
         candidate.compile_seconds(artifact),
         candidate.loaded(artifact).remark,
         problem.traced and demands_of(problem.traced.graph, problem.target),
     )
+
+
+def _require_one_stream(programs: Programs, inputs: Sequence[Tensor]) -> None:
+    def call() -> None:
+        if programs.restore:
+            programs.restore(inputs)
+        programs.timed(inputs)
+
+    if timers.outlasts_stream(call):
+        raise TrialError("inconclusive", _UNJOINED)

@@ -91,7 +91,7 @@ class ProviderCandidate:
         self.target.activate()
         started, loaded = time.perf_counter(), None
         with collecting_artifacts() as graphs, noting_triton_kernels() as kernels:
-            # Builders share a GPU, so Inductor would choose badly here, and memory may be short.
+            # Builders share a GPU, so an autotuner would choose badly, and memory may be short.
             try:
                 with suppress(WouldBenchmark), forbidding_benchmarks():
                     loaded = self._first_call()

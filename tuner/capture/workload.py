@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from tunesmith.capture.seen import Seen
 from tunesmith.compiler.compilation import Compilation
+from tunesmith.compiler.options import CUDA_GRAPHS, launches_are_free
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.samples import Sample
 from tunesmith.graph.symbolic import Point
@@ -31,6 +32,7 @@ class CapturedGraph:
     exported: bool = False  # then one binary serves all of its sizes
     program: str = ""  # its key but for the options
     former: Mapping[str, Variant] = field(default_factory=dict)  # its choices before an upgrade
+    has_free_launches: bool = False  # even with no CUDA graphs
 
     @classmethod
     def of(cls, compilation: Compilation) -> "CapturedGraph":
@@ -43,7 +45,13 @@ class CapturedGraph:
             skipped=compilation.obstacle,
             exported=compilation.is_exported,
             program=compilation.program,
+            has_free_launches=launches_are_free.get(),
         )
+
+    @property
+    def timing(self) -> Literal["device", "wall"]:
+        """Of the whole graph."""
+        return "device" if self.has_free_launches or self.options[CUDA_GRAPHS] else "wall"
 
     @property
     def identity(self) -> Identity:

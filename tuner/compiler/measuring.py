@@ -3,8 +3,8 @@
 An answer is noted where a recording is under way, and given at once where one is pinned.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
@@ -61,7 +61,18 @@ class WouldBenchmark(BaseException):
     """Not an Exception, which Inductor would take for a choice that failed."""
 
 
-def forbidding_benchmarks() -> AbstractContextManager[Any]:
+@contextmanager
+def forbidding_benchmarks() -> Iterator[None]:
+    """Inductor's, and those of `triton.autotune`."""
     from torch._inductor.runtime.benchmarking import benchmarker
+    from torch.utils._triton import has_triton_package
 
-    return mock.patch.object(benchmarker, "benchmark_gpu", side_effect=WouldBenchmark)
+    with ExitStack() as patches:
+        patches.enter_context(
+            mock.patch.object(benchmarker, "benchmark_gpu", side_effect=WouldBenchmark)
+        )
+        if has_triton_package():
+            patches.enter_context(
+                mock.patch("triton.runtime.Autotuner._bench", side_effect=WouldBenchmark)
+            )
+        yield

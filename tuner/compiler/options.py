@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from torch._inductor import config
@@ -15,6 +16,9 @@ _IRRELEVANT = re.compile(
     r"|(^|[._])(cache|caches|cacheable|worker|log|logging|dir|path|cxx)($|_)"
     r"|compile_threads|compile_pool|^debug$|^verbose|^disable_progress"
 )
+
+# Set while a benchmark compiles what it will time without launch overhead.
+launches_are_free: ContextVar[bool] = ContextVar("launches_are_free", default=False)
 
 
 def options_in_force(patches: Mapping[str, Any]) -> dict[str, Any]:

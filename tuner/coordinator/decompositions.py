@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 from tunesmith.compiler.channels_last import FORCED, moves_to_channels_last
-from tunesmith.compiler.options import CUDA_GRAPHS
 from tunesmith.compiler.replay import Sizing
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import Subject
@@ -44,8 +43,7 @@ async def decomposition_layer(services: Services, subject: Subject) -> list[Use]
         return await decomposition_layer(services, subject)
 
     if whole.graph.results:
-        timing: Timing = "device" if captured.options[CUDA_GRAPHS] else "wall"
-        subject.problem = _problem(subject, whole, seen, timing)
+        subject.problem = _problem(subject, whole, seen, captured.timing)
     distrusted = frozenset(rule.name for rule in subject.rules.values() if not rule.is_built_in)
     uses = []
     for tunable, region in zip(subject.tunable, regions, strict=True):

@@ -57,6 +57,12 @@ def fits(graph: Graph, device: str) -> bool:
     return _HEADROOM * 8 * _most_live_elements(graph) <= free_bytes(device)
 
 
+def can_widen(graph: Graph, device: str) -> bool:
+    """Fused attention on a GPU runs as recorded, so the reference there has eager's rounding."""
+    ops = {graph.nodes[index].op for index in graph.live.difference(graph.inputs)} - {GETITEM}
+    return device != "cuda" or not any(operators.is_attention(operators.resolve(op)) for op in ops)
+
+
 def _widen(value: Any) -> Any:
     if isinstance(value, Tensor) and value.is_floating_point():
         return value.double()

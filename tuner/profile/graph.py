@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tunesmith.capture.workload import CapturedGraph
-from tunesmith.compiler.options import CUDA_GRAPHS
 from tunesmith.graph import operators
 from tunesmith.graph.ir import Graph, Part
 from tunesmith.graph.problem import GraphProblem
@@ -72,7 +71,7 @@ async def _measured(
             return f"not timed: {error.reason}"
 
     step, *times = await asyncio.gather(
-        timed(whole, "device" if captured.options[CUDA_GRAPHS] else "wall"),
+        timed(whole, captured.timing),
         *(timed(region.part, "device") for region in major),
     )
     sites = [_site(*each, ceilings) for each in zip(major, times, demands, strict=True)]
