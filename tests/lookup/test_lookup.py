@@ -18,6 +18,7 @@ import tunesmith
 from tests.support import capture, generated_code, plan_with, publish, python, succeeded
 from tunesmith.exchange.snapshot import export_snapshot
 from tunesmith.lookup import source
+from tunesmith.lookup.outbox import outbox
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
@@ -70,6 +71,7 @@ def assert_stock_after_one_warning(a, warnings):
 def test_a_hit_takes_one_query_and_a_miss_is_silent(db, planned, a, warnings):
     tunesmith.enable(db)
     assert STOCK_CALL in generated_code(model, torch.randn(9, 4, 4))[1]
+    outbox.flush(60)  # or the miss's own statements may be counted
     statements = []
 
     def note(connection, cursor, statement, *_):
