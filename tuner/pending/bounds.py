@@ -94,7 +94,7 @@ def _demand(graph: Graph, index: int, user: int, allowed: dict[int, Bounds | str
     if node.op == GETITEM:
         return passed_on
     op = operators.resolve(node.op)
-    name = op.overloadpacket.__name__
+    name: str = op.overloadpacket.__name__
     if not operators.reads_values(op):
         return ANY
     named = operators.bind(op, node.args, node.kwargs)
