@@ -5,8 +5,10 @@ TORCH ?= torch
 EXTRAS ?= test,lint
 PACKAGE ?= -e .
 COMPILER_TESTS ?= tests/compiler
-QUIET = tests/coordinator tests/workers tests/profile tests/gpu tests/cli/test_job.py tests/test_api.py \
-	tests/handwritten/test_tuning.py
+QUIET = tests/gpu tests/cluster tests/test_api.py
+# They share one Ray.
+POOLED = tests/coordinator tests/workers tests/profile tests/handwritten/test_tuning.py \
+	tests/bench/test_running.py tests/dashboards/test_browser.py tests/pending/test_command.py
 BIN = $(abspath $(VENV))/bin
 
 .PHONY: install demo test test-compiler test-manual lint clean
@@ -22,9 +24,10 @@ $(VENV)/installed: pyproject.toml
 demo: install
 	$(BIN)/python benchmarks/scripts.py examples/link_prediction.py
 
-# Two at a time, but for those that tune and so need a quiet machine.
+# Two at a time, but for those that need a quiet machine.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(addprefix --ignore=,$(QUIET) tests/manual)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(addprefix --ignore=,$(QUIET) $(POOLED) tests/manual)
+	$(BIN)/python -m pytest $(POOLED)
 	$(BIN)/python -m pytest $(QUIET)
 
 # Against another torch: make test-compiler VENV=.venv-2.14 TORCH="'torch==2.14.*'"
