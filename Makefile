@@ -4,10 +4,9 @@ VENV ?= .venv
 TORCH ?= torch
 EXTRAS ?= test,lint
 PACKAGE ?= -e .
-COMPILER_TESTS ?= tests/compiler
-QUIET = tests/gpu tests/cluster tests/test_api.py
-# They share one Ray.
-POOLED = tests/coordinator tests/workers tests/profile tests/handwritten/test_tuning.py \
+QUIET = tests/gpu tests/test_api.py
+# These start Ray, so they stay together a file at a time.
+POOLED = tests/cluster tests/coordinator tests/workers tests/profile tests/handwritten/test_tuning.py \
 	tests/bench/test_running.py tests/dashboards/test_browser.py tests/pending/test_command.py
 BIN = $(abspath $(VENV))/bin
 
@@ -27,12 +26,12 @@ demo: install
 # Two at a time, but for those that need a quiet machine.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(addprefix --ignore=,$(QUIET) $(POOLED) tests/manual)
-	$(BIN)/python -m pytest $(POOLED)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(POOLED)
 	$(BIN)/python -m pytest $(QUIET)
 
 # Against another torch: make test-compiler VENV=.venv-2.14 TORCH="'torch==2.14.*'"
 test-compiler: install
-	$(BIN)/python -m pytest $(COMPILER_TESTS)
+	$(BIN)/python -m pytest tests/compiler
 
 # The commands of the README and the docs. PACKAGE=FILE.whl, with a new VENV, tries a wheel.
 test-manual: install

@@ -44,7 +44,7 @@ FILLED_IN = {
 UNDER_THE_INTERPRETER = {"triton", "exchange"}
 NEEDS = {"database": ["cp plans.db node1.db", "cp plans.db node2.db"]}
 PRINTS = {
-    "README": ["Finished after", "_cdist_forward", "roofline"],
+    "README": ["Finished after", "_cdist_forward", "floor"],
     "bench": ["eager", "| "],
     "database": ["Wrote 1 plan", "added 1 plan"],
     "pending": ["pending", "tuned"],
