@@ -4,10 +4,11 @@ VENV ?= .venv
 TORCH ?= torch
 EXTRAS ?= test,lint
 PACKAGE ?= -e .
-QUIET = tests/gpu tests/test_api.py
 # These start Ray, so they stay together a file at a time.
-POOLED = tests/cluster tests/coordinator tests/workers tests/profile tests/handwritten/test_tuning.py \
-	tests/bench/test_running.py tests/dashboards/test_browser.py tests/pending/test_command.py
+POOLED = tests/cluster tests/coordinator/test_launch_layer.py tests/bench/test_running.py \
+	tests/dashboards/test_browser.py tests/pending/test_command.py
+QUIET = tests/coordinator tests/workers tests/profile tests/gpu tests/test_api.py \
+	tests/handwritten/test_tuning.py
 BIN = $(abspath $(VENV))/bin
 
 .PHONY: install demo test test-compiler test-manual lint clean
@@ -27,7 +28,7 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(addprefix --ignore=,$(QUIET) $(POOLED) tests/manual)
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(POOLED)
-	$(BIN)/python -m pytest $(QUIET)
+	$(BIN)/python -m pytest $(QUIET) $(addprefix --deselect=,$(POOLED))
 
 # Against another torch: make test-compiler VENV=.venv-2.14 TORCH="'torch==2.14.*'"
 test-compiler: install
