@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tunesmith.storage.estimates import RISK, Estimate, geometric_means
+from tunesmith.storage.estimates import Estimate, geometric_means
 
 Row = Mapping[str, Any]
 Verdict = Literal[
@@ -17,6 +17,7 @@ Verdict = Literal[
 ]
 
 THRESHOLD = 0.05
+_RISK = 0.01  # of any false verdict; low, as runs differ by more than their own passes show
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ def _holm(chances: Sequence[float]) -> float:
     """The largest that is significant, where the risk is of any false verdict among them all."""
     bar = -1.0
     for rank, chance in enumerate(sorted(chances)):
-        if chance > RISK / (len(chances) - rank):
+        if chance > _RISK / (len(chances) - rank):
             break
         bar = chance
     return bar
