@@ -17,7 +17,7 @@ from torch._inductor.runtime.benchmarking import benchmarker
 
 import tunesmith
 from tunesmith.compiler.rewrites import Rewrites
-from tunesmith.workers.timers import synchronize
+from tunesmith.devices import device_type
 
 WARM_UP_CALLS = 3  # CUDA graphs are recorded on the second call
 
@@ -47,7 +47,7 @@ class Model:
 
     def compile(self, peer):
         """The first step's time, as kernels are benchmarked and backward is compiled in it."""
-        synchronize(DEVICE)
+        device_type(DEVICE).synchronize()
         with (
             _counting(benchmarker, "benchmark_cpu", "benchmark_gpu") as benchmarks,
             _counting(Rewrites, "compile") as plans,
@@ -56,7 +56,7 @@ class Model:
             if peer in self._databases:
                 tunesmith.enable(self._databases[peer])
             self._run(function := self._compiled(peer))
-            synchronize(DEVICE)
+            device_type(DEVICE).synchronize()
             seconds = time.perf_counter() - started
             for _ in range(WARM_UP_CALLS - 1):
                 self._run(function)

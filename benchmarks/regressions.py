@@ -24,10 +24,10 @@ import torch
 import tunesmith
 from tunesmith.bench.job import PRELOAD, BenchmarkRun, Request
 from tunesmith.bench.suite import Suite
-from tunesmith.bench.tuning import default_device
 from tunesmith.coordinator.session import run_on_cluster
 from tunesmith.coordinator.settings import Settings
 from tunesmith.dashboards.comparison import compare
+from tunesmith.devices import default_device
 from tunesmith.storage.benchmarks import latest_measurements, runs_where
 from tunesmith.storage.database import Database
 from tunesmith.storage.schema import benchmarks

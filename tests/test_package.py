@@ -33,7 +33,8 @@ def test_private_torch_is_imported_in_one_folder():
 
 def test_imports_run_one_way():
     assert importers(r"torch|ray|tunesmith\.(?!storage)", "storage") == []
-    assert importers(r"tunesmith\.(?!workers)", "workers") == []
+    assert importers(r"tunesmith\.(?!workers|devices)", "workers") == []
+    assert importers(r"tunesmith\.(?!devices)", "tuner/devices") == []
     assert importers(r"torch|ray|tunesmith\.(?!storage|dashboards)", "dashboards") == []
     viewers = importers(r"tunesmith\.dashboards", "tuner")
     assert {file.parent for file in viewers} == {ROOT / "tuner/commands"}

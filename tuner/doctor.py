@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from tunesmith.devices import default_device
 from tunesmith.errors import TunesmithError, explained
 from tunesmith.storage import location
 from tunesmith.storage.database import Database
@@ -56,12 +57,6 @@ def _database(db: str | None) -> str:
         return f"{location.display(url)} (the first `tunesmith tune` creates it)"
 
 
-def _device() -> str:
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 def _compiler() -> str:
     """Compiles a product with its rule applied, as lookup does."""
     import torch
@@ -71,7 +66,7 @@ def _compiler() -> str:
     from tunesmith.lookup.plan import Plan
     from tunesmith.rules.alternatives import tunable_sites
 
-    a = torch.randn(64, 4, 4, device=_device())
+    a = torch.randn(64, 4, 4, device=default_device())
     workload = capture_call(lambda a: torch.bmm(a, a), [a], {})
     (captured,) = workload.graphs
     if captured.graph is None:
@@ -90,7 +85,7 @@ def _workers(ray: str | None) -> str:
     from tunesmith.workers.pool import Pool
 
     async def try_pool() -> str:
-        with Pool(Target.current(_device()), say=lambda _: None) as pool:
+        with Pool(Target.current(default_device()), say=lambda _: None) as pool:
             trial = asyncio.ensure_future(pool.inspect(platform.node))
             await asyncio.wait([trial], timeout=_WORKERS_SECONDS)
             if not trial.done():

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tunesmith.devices import device_type
 from tunesmith.workers.checker import Checker
 from tunesmith.workers.protocol import Baseline, Candidate, Outcome, Problem
-from tunesmith.workers.race import LEAST_GAIN
 from tunesmith.workers.track import Track
 
 _MOST_RECHECKS, _RECHECK_SECONDS = 32, 0.1  # of a finalist: a race shows only now and then
@@ -18,7 +18,9 @@ class Bench:
 
     def __init__(self, problem: Problem, artifact: bytes, *, is_cramped: bool = False) -> None:
         problem.activate()
+        self.device = problem.device
         self._problem = problem
+        self._least_gain = device_type(problem.device).least_gain
         self._stock = problem.baseline.key
         stock = problem.baseline.load(artifact)
         self._programs = {self._stock: stock}
@@ -68,7 +70,7 @@ class Bench:
         if right := [key for key in keys if key not in outcomes]:
             programs = [self._programs[key] for key in right]
             with self._track.final(programs) as race:
-                leader = race.heat(range(len(right)), LEAST_GAIN[self._problem.device])
+                leader = race.heat(range(len(right)), self._least_gain)
                 for lane, key in enumerate(right):
                     measured = self._track.outcome(race, lane, programs[lane])
                     outcomes[key] = replace(measured, seconds=race.against(lane, leader))
@@ -84,10 +86,9 @@ class Bench:
             return Outcome("failed", "it waits for the GPU, which would break a CUDA graph")
         others = [] if incumbent == self._stock else [self._programs[incumbent]]
         rivals = range(1, len(others) + 2) if must_beat_stock and not fault else [1]
-        least_gain = LEAST_GAIN[self._problem.device]
         with self._track.final([challenger, *others]) as race:
-            won = race.beats(0, rivals, least_gain)
-            lost = not won and race.beats(1, [0], least_gain)
+            won = race.beats(0, rivals, self._least_gain)
+            lost = not won and race.beats(1, [0], self._least_gain)
             measured = self._track.outcome(race, 0, challenger)
         may_be_used = won or fault or race.median(0) < race.median(-1)
         if may_be_used and (rejection := self._check_special(key)):

@@ -8,7 +8,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tunesmith.workers import memory, timers
+from tunesmith.devices import device_type
+from tunesmith.workers import memory
 from tunesmith.workers.compare import CoarseJudge, Judge
 from tunesmith.workers.inputs import SavedInputs
 from tunesmith.workers.protocol import Problem, Program, Reference, SpecialCase
@@ -91,7 +92,7 @@ class Checker:
                 with torch.no_grad():  # an earlier program may have asked for their gradients
                     case.alter(inputs)
             outputs = program(inputs)
-            timers.synchronize(self._problem.device)
+            device_type(self._problem.device).synchronize()
             if self._is_cramped:
                 copies = _on_host(outputs)
                 memory.poison(outputs)

@@ -2,21 +2,18 @@
 
 import gc
 from collections.abc import Callable, Iterable
-from itertools import accumulate
 
-import psutil
 import torch
 from torch import Tensor
+
+from tunesmith.devices import device_type
 
 _POISON_BYTE = 0xFF  # NaN in every common float type, and -1 in every signed integer
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def free_bytes(device: str) -> int:
-    if device == "cuda":
-        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        return torch.cuda.mem_get_info()[0] + cached
-    return int(psutil.virtual_memory().available)
+    return device_type(device).free_bytes()
 
 
 def peak_bytes(call: Callable[[], object], device: str) -> int:
@@ -24,26 +21,9 @@ def peak_bytes(call: Callable[[], object], device: str) -> int:
     gc.collect(1)  # the young generations hold an earlier call's garbage; all would take 0.2 s
     gc.disable()  # or the figure would depend on when a collection happens to run
     try:
-        return _gpu_peak_bytes(call) if device == "cuda" else _cpu_peak_bytes(call)
+        return device_type(device).peak_bytes(call)
     finally:
         gc.enable()
-
-
-def _gpu_peak_bytes(call: Callable[[], object]) -> int:
-    """As requested: the blocks that are handed out depend on what the allocator has cached."""
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-    call()
-    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
-
-
-def _cpu_peak_bytes(call: Callable[[], object]) -> int:
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        call()
-    assert profile.kineto_results is not None
-    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    changes.sort(key=lambda event: event.start_ns())
-    return max(accumulate((int(event.nbytes()) for event in changes), initial=0))
 
 
 def poison(tensors: Iterable[Tensor]) -> None:

@@ -16,8 +16,6 @@ from tunesmith.workers.seats import PROBLEMS_PER_DEVICE, Seat, Seats
 from tunesmith.workers.team import STARTING, Commons
 from tunesmith.workers.worker import ACTIVITIES
 
-__all__ = ["UNSCALED_LIMIT", "Pool"]
-
 
 def _say(message: str) -> None:
     print(f"tunesmith: {message}", file=sys.stderr)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from tunesmith.devices import Timing as Timing
 from tunesmith.workers.errors import Status
 
 if TYPE_CHECKING:
@@ -21,10 +22,6 @@ class Programs(NamedTuple):
     checked: Program  # takes those numbers as inputs
     # Undoes what `timed` did to its inputs. It is called before each timed call, and is not timed.
     restore: Callable[[Sequence[Tensor]], None] | None = None
-
-
-# "device" leaves launch overhead out, as a CUDA graph does. On a CPU the two are the same.
-Timing = Literal["device", "wall"]
 
 
 @dataclass(frozen=True)

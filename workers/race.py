@@ -8,9 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 Sampler = Callable[[], float]
 
-# Two builds of one program differ by about this much, from where their code and data land.
-LEAST_GAIN = {"cpu": 0.03, "cuda": 0.01}
-
 SCREEN_ROUNDS = 5
 _HOPELESS = 3.0  # times the baseline in each of two rounds
 # Rounds after which a race may end, and the seconds after which it is a tie if still undecided.

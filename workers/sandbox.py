@@ -17,13 +17,13 @@ from tunesmith.workers.errors import Lost, Status, Unfit
 
 _MESSAGE_BYTES = 32
 _FORK_SECONDS = 120  # to start or end a trial process; freeing a GPU's memory can be slow
-_FOR_GPUS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # every core has a builder already
 
 
 class Recipe(NamedTuple):
     device: str
     preload: Sequence[str]
     environment: Mapping[str, str]
+    visibility_variable: str
 
 
 class Report(NamedTuple):
@@ -40,7 +40,7 @@ class Sandbox:
     """
 
     def __init__(self, recipe: Recipe) -> None:
-        device, preload, environment = recipe
+        device, preload, environment, self._visibility_variable = recipe
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             arguments = [str(theirs.fileno()), device, *preload]
@@ -48,14 +48,14 @@ class Sandbox:
                 [sys.executable, "-Pm", "tunesmith.workers.zygote", *arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={**os.environ, **(_FOR_GPUS if device == "cuda" else {}), **environment},
+                env={**os.environ, **environment},
             )
         self._path: list[str] = []
         self._process: tuple[int, Connection] | None = None
         self._forks_warm = False
 
     def gpus(self) -> str:
-        return os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        return os.environ.get(self._visibility_variable, "")
 
     def use_path(self, path: list[str]) -> None:
         """The coordinator's. It counts only where a node has those folders."""

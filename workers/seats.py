@@ -100,7 +100,6 @@ class Seat:
 
     def __init__(self, seats: Seats, device: Device) -> None:
         self.device = device
-        self.moves = 0
         self._seats = seats
         self._visited = {device}
         self._tenants: set[Tenant] = set()
@@ -128,7 +127,6 @@ class Seat:
         """Returns the one that it leaves."""
         left, self.device = self.device, device
         self._visited.add(device)
-        self.moves += 1
         for tenant in self._tenants:
             left.evict(tenant)
         return left

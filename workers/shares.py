@@ -7,6 +7,7 @@ always go on, whoever holds the cores.
 from dataclasses import dataclass
 from typing import Any
 
+from tunesmith.devices import is_accelerator
 from tunesmith.workers.errors import Unfit
 from tunesmith.workers.nodes import Node
 from tunesmith.workers.protocol import Target
@@ -26,14 +27,14 @@ class Share:
 
 
 def shares_of(node: Node, target: Target) -> list[Share]:
-    if target.device == "cuda" and node.gpus:
+    if is_accelerator(target.device) and node.gpus:
         # A core stays free for each launching process.
         each, left = divmod(max(node.cores - node.gpus, 0), node.gpus)
         counts = (each + (place < left) for place in range(node.gpus))
         return [Share({"num_cpus": 0, "num_gpus": 1}, _builders(count, 1)) for count in counts]
     if not node.cores:
         raise Unfit("it offers Ray no cores")
-    if target.device == "cuda":
+    if is_accelerator(target.device):
         return [Share(None, _builders(node.cores, 0))]
     threads = min(target.threads or node.cores, node.cores)
     alone = {"num_cpus": threads, "resources": {f"node:{node.address}": _MOST_OF_A_NODE}}

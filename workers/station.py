@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import torch
-
+from tunesmith.devices import device_type
 from tunesmith.workers import memory
 from tunesmith.workers.bench import Bench
 from tunesmith.workers.errors import TrialError
@@ -56,16 +55,15 @@ def use(number: int, method: Callable[..., Any], *args: object) -> Split:
         answer = method(bench, *args)
     except Exception as error:
         answer = TrialError.of(error)
-        if answer.is_out_of_memory or not _is_sound():
+        if answer.is_out_of_memory or not _is_sound(bench.device):
             raise
     return Split(answer, {"checking": bench.checking_seconds - checked_for})
 
 
-def _is_sound() -> bool:
+def _is_sound(device: str) -> bool:
     """After a fault on a GPU, every later call fails too."""
     try:
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        device_type(device).synchronize()
     except RuntimeError:
         return False
     return True

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn
 
+from tunesmith.devices import device_type, is_accelerator
 from tunesmith.workers.device import Device
 from tunesmith.workers.errors import DiskFull, Lost, TrialError, Unfit
 from tunesmith.workers.jobs import UNSCALED_LIMIT, Job
+from tunesmith.workers.memory import free_bytes
 from tunesmith.workers.nodes import Node
 from tunesmith.workers.protocol import Target
 from tunesmith.workers.sandbox import Recipe
@@ -24,6 +26,7 @@ STARTING, BUSY = "starting", "Ray has yet to grant its device, which other jobs 
 
 _CONTEXT_BYTES = 600e6
 _CONTEXTS_SHARE = 0.25  # of the GPU's free memory
+_FOR_GPUS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # every core has a builder already
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,6 @@ class Commons:
 
 class Team:
     def __init__(self, node: Node, share: Share, commons: Commons) -> None:
-        self.has_device = share.device is not None
         self.state = STARTING
         self._node, self._share, self._commons = node, share, commons
 
@@ -51,7 +53,7 @@ class Team:
         """Until it raises Lost or Unfit. A builder that is lost is replaced meanwhile."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                shop = Workshop(sees_device=self.has_device)
+                shop = Workshop(sees_device=self._share.device is not None)
                 if self._share.device:
                     await self._with_device(self._share.device, shop, tasks)
                 self.state = "it has no GPU"
@@ -75,7 +77,7 @@ class Team:
             ]
             await self._require_target(worker)
             is_fit.set()
-            on_gpu = commons.target.device == "cuda"
+            on_gpu = is_accelerator(commons.target.device)
             device = Device(worker, None if on_gpu else partial(commons.workshops.quiet, shop))
             if on_gpu:
                 tasks.create_task(self._spare_gpu_memory(device, builders))
@@ -118,8 +120,9 @@ class Team:
 
     async def _spare_gpu_memory(self, device: Device, builders: "list[asyncio.Task[None]]") -> None:
         await self._commons.spares_gpu_memory.wait()
+        ask = partial(free_bytes, self._commons.target.device)
         with suppress(TrialError):  # later work meets the error too
-            free = await device.submit(Job(_free_gpu_bytes, UNSCALED_LIMIT, "setting up"))
+            free = await device.submit(Job(ask, UNSCALED_LIMIT, "setting up"))
             for builder in builders[max(1, int(_CONTEXTS_SHARE * free / _CONTEXT_BYTES)) :]:
                 builder.cancel()
 
@@ -128,10 +131,11 @@ class Team:
         """A builder is told which `gpus` it may see. Ray chooses a device's."""
         commons, target = self._commons, self._commons.target
         environment = dict(target.environment)
-        if gpus is not None and target.device == "cuda":
-            environment["CUDA_VISIBLE_DEVICES"] = gpus
+        visibility = device_type(target.device).visibility_variable
+        if is_accelerator(target.device):
+            environment = _FOR_GPUS | environment | ({} if gpus is None else {visibility: gpus})
         modules = [type(target).__module__, *commons.preload]
-        recipe = Recipe(target.device, modules, environment)
+        recipe = Recipe(target.device, modules, environment, visibility)
         worker = Worker(self._node, needs, recipe, commons.spent, is_builder=gpus is not None)
         commons.workers.add(worker)
         try:
@@ -139,9 +143,3 @@ class Team:
         finally:
             commons.workers.remove(worker)
             worker.stop()
-
-
-def _free_gpu_bytes() -> int:
-    from tunesmith.workers.memory import free_bytes
-
-    return free_bytes("cuda")

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 
+from tunesmith.devices import device_type
+from tunesmith.devices.base import Call
 from tunesmith.workers import conditions, memory, timers
 from tunesmith.workers.inputs import SavedInputs
 from tunesmith.workers.protocol import Outcome, Problem, Programs
@@ -60,10 +62,10 @@ class Track:
 
     def breaks_graphs(self, programs: Programs) -> bool:
         """Does it wait for the GPU, where the baseline could be recorded in a CUDA graph?"""
-        if (self._problem.device, self._problem.timing) != ("cuda", "device"):
+        if not (timer := device_type(self._problem.device).timers.get(self._problem.timing)):
             return False
         with self._present():
-            waits = (timers.waits_for_gpu(self._call(each)) for each in (programs, self._stock))
+            waits = (timer.times_the_host(self._call(each)) for each in (programs, self._stock))
             return next(waits) and not next(waits)
 
     @contextmanager
@@ -101,7 +103,7 @@ class Track:
     def _peak(self, programs: Programs) -> int:
         return memory.peak_bytes(self._call(programs), self._problem.device)
 
-    def _call(self, programs: Programs) -> timers.Call:
+    def _call(self, programs: Programs) -> Call:
         """Restores the inputs now, for one call."""
         if programs.restore:
             programs.restore(self._inputs)

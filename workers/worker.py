@@ -88,7 +88,7 @@ class Worker:
         return self._ended.done()
 
     async def placed(self) -> str:
-        """Waits for Ray to have room for it. Returns its CUDA_VISIBLE_DEVICES."""
+        """Waits for Ray to have room for it. Returns the GPUs that Ray shows it."""
         gpus: str = await self._ask(self._actor.gpus)
         self._watching = asyncio.create_task(self._watch())
         return gpus

@@ -70,7 +70,7 @@ class ReplayedBench:
     checking_seconds = 0.0
 
     def __init__(self, problem, artifact, *, is_cramped):
-        self._stock = problem.baseline
+        self.device, self._stock = problem.device, problem.baseline
         self._loaded = {self._stock.key: self._stock}
         self._slowness = float(os.environ.get(SLOWNESS, 1))
 
@@ -122,7 +122,9 @@ def warm_up(device):
     """In a worker only: these stand in for the modules that need torch."""
     sys.modules.update(
         {
-            "torch": SimpleNamespace(cuda=SimpleNamespace(is_initialized=lambda: False)),
+            f"tunesmith.devices.{device}": SimpleNamespace(
+                TYPE=SimpleNamespace(synchronize=lambda: None)
+            ),
             "tunesmith.workers.bench": SimpleNamespace(Bench=ReplayedBench),
             "tunesmith.workers.memory": SimpleNamespace(free_bytes=lambda device: 1 << 40),
         }

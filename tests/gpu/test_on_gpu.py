@@ -10,10 +10,11 @@ from tests.support import capture, generated_code, publish, whole_problem
 from tunesmith.codegen.harvest import Marked, harvest
 from tunesmith.codegen.launch import launch_branch
 from tunesmith.codegen.problem import KernelCandidate
+from tunesmith.devices.cuda_events import EventTimer
 from tunesmith.lookup.plan import Plan
 from tunesmith.workers import memory
 from tunesmith.workers.bench import Bench
-from tunesmith.workers.timers import sampler, waits_for_gpu
+from tunesmith.workers.timers import sampler
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -34,7 +35,8 @@ def test_device_timing_leaves_the_hosts_time_out():
 
 def test_a_call_that_waits_for_the_gpu_is_noticed():
     x = cuda(1024)
-    assert [waits_for_gpu(call) for call in (x.sum, lambda: x.sum().item())] == [False, True]
+    waits = EventTimer().times_the_host
+    assert [waits(call) for call in (x.sum, lambda: x.sum().item())] == [False, True]
 
 
 def test_peak_memory():

@@ -12,12 +12,13 @@ from tests.support import capture, whole_problem
 from tunesmith.codegen.harvest import Marked, harvest
 from tunesmith.codegen.launch import launch_branch
 from tunesmith.codegen.problem import KernelCandidate
+from tunesmith.devices import cuda
 from tunesmith.target import Target
 from tunesmith.workers import conditions, memory
 from tunesmith.workers.bench import Bench
 from tunesmith.workers.pool import Pool
 from tunesmith.workers.protocol import Build, Programs
-from tunesmith.workers.race import LEAST_GAIN, Race
+from tunesmith.workers.race import Race
 from tunesmith.workers.timers import sampler
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -33,12 +34,12 @@ def spinning(cycles, host_seconds=0.0):
 
 def test_kernels_of_a_few_microseconds_are_told_apart_whatever_their_launch_costs():
     race = Race([spinning(4000, host_seconds=1e-4), spinning(6000)])  # 2 and 3 us at 2 GHz
-    assert race.beats(0, [1], LEAST_GAIN["cuda"])
+    assert race.beats(0, [1], cuda.TYPE.least_gain)
     assert race.median(0) < 10e-6
 
 
 def test_clocks_are_read_from_this_device():
-    if conditions._nvml() is None:
+    if cuda._nvml() is None:
         pytest.skip("NVML cannot be used here")
     reading = conditions.read("cuda")
     assert reading["sm_mhz"] > 0

@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 
+from tunesmith.devices import cuda
+from tunesmith.devices.cuda_events import QueuedCall
 from tunesmith.workers import conditions, timers
-from tunesmith.workers.events import Timer
 from tunesmith.workers.race import Race
 
 
@@ -22,13 +23,13 @@ class SimulatedStopwatch:
 @pytest.mark.parametrize("kernel", [2e-6, 3e-6])
 def test_neither_a_late_launch_nor_the_events_floor_is_timed(kernel):
     host = itertools.cycle([20e-6, 200e-6, 200e-6])  # a busy host
-    timer = Timer(SimulatedStopwatch(), lambda: (next(host), kernel), None, launching=20e-6)
+    timer = QueuedCall(SimulatedStopwatch(), lambda: (next(host), kernel), None, launching=20e-6)
     assert [timer.seconds() for _ in range(4)] == pytest.approx([kernel] * 4)
 
 
 def test_a_program_that_is_always_late_is_not_retried_for_ever():
     calls = []
-    timer = Timer(SimulatedStopwatch(), lambda: calls.append(0) or (1.0, 1.0), None, 20e-6)
+    timer = QueuedCall(SimulatedStopwatch(), lambda: calls.append(0) or (1.0, 1.0), None, 20e-6)
     for _ in range(10):
         timer.seconds()
     assert len(calls) == 12
@@ -56,7 +57,9 @@ def test_inputs_are_restored_before_every_timed_call():
 def test_disturbed_rounds_are_repeated_a_few_times(monkeypatch, readings, repeated):
     states = itertools.chain(readings, itertools.repeat(readings[-1]))
     monkeypatch.setattr(
-        conditions, "_of_gpu", lambda: dict(zip(["sm_mhz", "throttled"], next(states), strict=True))
+        cuda.TYPE,
+        "conditions",
+        lambda: dict(zip(["sm_mhz", "throttled"], next(states), strict=True)),
     )
     monkeypatch.setattr(conditions, "_latest", {})
     race = Race([itertools.count().__next__], conditions.Watch("cuda").was_disturbed)

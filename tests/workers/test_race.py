@@ -2,7 +2,8 @@
 
 import random
 
-from tunesmith.workers.race import LEAST_GAIN, Race
+from tunesmith.devices import device_type
+from tunesmith.workers.race import Race
 
 
 def wins(true_ratio, tries=300):
@@ -55,7 +56,7 @@ def test_three_percent_is_found_in_the_noise_of_an_h100():
 
     def verdicts(ratio):
         races = (Race([noisy(ratio, luck, 0.03), noisy(1, luck, 0.03)]) for _ in range(200))
-        return sum(race.beats(0, [1], LEAST_GAIN["cuda"]) for race in races)
+        return sum(race.beats(0, [1], device_type("cuda").least_gain) for race in races)
 
     assert verdicts(1.0) < 2
     assert verdicts(1 / 1.03) > 190

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from tunesmith.bench.cases import Shape
 from tunesmith.bench.suite import BACKWARD, Benchmark, Function
+from tunesmith.devices import device_type, is_accelerator
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Program
 
@@ -31,15 +32,16 @@ class Harness:
         marked = [at for at, each in enumerate(tensors) if each.requires_grad]
         floats = [at for at, each in enumerate(tensors) if each.is_floating_point()]
         self._trained = (marked or floats) if self._is_backward else []
-        before = self._random_state()
+        random_state = device_type(device).random_state
+        before = random_state()
         args, kwargs, trained = self._bound(tensors)
         with torch.set_grad_enabled(self._is_backward):
             results = _tensors(benchmark.function(*args, **kwargs))
-        if not torch.equal(before, self._random_state()):
+        if not torch.equal(before, random_state()):
             raise TrialError("inconclusive", "its function draws random numbers: pass them in")
         if not results:
             raise TrialError("inconclusive", "its function returns no tensor to check")
-        if device == "cuda" and not any(each.is_cuda for each in (*tensors, *results)):
+        if is_accelerator(device) and device not in {t.device.type for t in (*tensors, *results)}:
             raise TrialError("inconclusive", _NOT_ON_GPU)
         self._roots = {
             at: (result.shape, result.dtype, result.device)
@@ -98,9 +100,6 @@ class Harness:
             leaves[self._places[at]] = tensors[at]
         args, kwargs = tree_unflatten(leaves, self._tree)
         return args, kwargs, [tensors[at] for at in self._trained]
-
-    def _random_state(self) -> Tensor:
-        return torch.cuda.get_rng_state() if self._device == "cuda" else torch.get_rng_state()
 
 
 def _weights(results: Sequence[Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:

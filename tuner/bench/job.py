@@ -73,8 +73,7 @@ class BenchmarkRun:
     async def run_on(self, pool: Pool, workload: Workload | None = None) -> None:
         suite, target = self._request.suite, self._request.target
         started, ending = time.monotonic(), "failed"
-        if target.device == "cuda":
-            await pool.spare_gpu_memory()
+        await pool.spare_gpu_memory()
         await pool.ready()
         for place, benchmark in enumerate(suite.benchmarks):
             if workload and not benchmark.inputs:

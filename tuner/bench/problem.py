@@ -12,11 +12,12 @@ from torch import Tensor
 from tunesmith.bench.cases import Case
 from tunesmith.bench.providers import ProviderCandidate, harness_of
 from tunesmith.bench.tracing import Traced, traced
+from tunesmith.devices import device_type
+from tunesmith.devices.base import Timer
 from tunesmith.graph.problem import GraphProblem
 from tunesmith.graph.reference import can_widen, fits, reference
 from tunesmith.profile.roofline import demands_of
 from tunesmith.target import Target
-from tunesmith.workers import timers
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Programs, Reference, SpecialCase, Timing
 
@@ -92,8 +93,8 @@ class Facts(NamedTuple):
 def facts_of(problem: CaseProblem, candidate: ProviderCandidate, artifact: bytes) -> Facts:
     """In the process that owns the device, which keeps the candidate loaded."""
     problem.activate()
-    if (problem.device, problem.timing) == ("cuda", "device"):
-        _require_one_stream(candidate.load(artifact), problem.inputs(0))
+    if timer := device_type(problem.device).timers.get(problem.timing):
+        _require_one_stream(timer, candidate.load(artifact), problem.inputs(0))
     return Facts(
         candidate.compile_seconds(artifact),
         candidate.loaded(artifact).remark,
@@ -101,11 +102,11 @@ def facts_of(problem: CaseProblem, candidate: ProviderCandidate, artifact: bytes
     )
 
 
-def _require_one_stream(programs: Programs, inputs: Sequence[Tensor]) -> None:
+def _require_one_stream(timer: Timer, programs: Programs, inputs: Sequence[Tensor]) -> None:
     def call() -> None:
         if programs.restore:
             programs.restore(inputs)
         programs.timed(inputs)
 
-    if timers.outlasts_stream(call):
+    if timer.misses_work(call):
         raise TrialError("inconclusive", _UNJOINED)

@@ -22,6 +22,7 @@ from tunesmith.compiler.caches import collecting_artifacts
 from tunesmith.compiler.compilation import Compilation
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.modes import compiled_apart, compiling_everything, noting_triton_kernels
+from tunesmith.devices import device_type
 from tunesmith.digest import digest
 from tunesmith.lookup.outbox import outbox
 from tunesmith.lookup.service import Lookup
@@ -86,7 +87,7 @@ class ProviderCandidate:
 
     def build(self) -> Build:
         """By one real call, as only that shows what a function compiles. Nothing is timed then."""
-        if self.target.device == "cuda" and not torch.cuda.is_available():
+        if not device_type(self.target.device).is_available():
             return Build()
         self.target.activate()
         started, loaded = time.perf_counter(), None
@@ -98,8 +99,7 @@ class ProviderCandidate:
             except Exception as error:
                 if not TrialError.of(error).is_out_of_memory:
                     raise
-        if self.target.device == "cuda":
-            torch.cuda.empty_cache()
+        device_type(self.target.device).release_memory()
         seconds = loaded.seconds if loaded else time.perf_counter() - started
         shipped = triton_cache.to_build(kernels).artifact
         return Build(pickle.dumps(Artifact(b"".join(graphs), shipped, seconds, bool(loaded))))
@@ -132,7 +132,7 @@ class ProviderCandidate:
         inputs = harness.inputs(0)
         originals = [each.clone() for each in inputs]
         lookup = _CountingLookup(self.database) if self.provider == TUNED else None
-        timers.synchronize(self.target.device)
+        device_type(self.target.device).synchronize()
         with compiling_everything(), _looking_up(lookup, self.case.suite.path):
             seconds = timers.time_once(
                 partial(harness.checked(function), inputs), self.target.device

@@ -2,17 +2,12 @@
 
 from itertools import product
 
-import torch
-
 from tunesmith.bench.cases import points_of
 from tunesmith.bench.harness import Harness
 from tunesmith.bench.suite import TUNED, Benchmark
 from tunesmith.compiler.modes import compiled_apart, compiling_everything
 from tunesmith.compiler.options import launches_are_free
-
-
-def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+from tunesmith.devices import default_device
 
 
 def call_each_case(benchmark: Benchmark) -> None:

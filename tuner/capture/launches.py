@@ -9,6 +9,7 @@ import torch
 
 from tunesmith.compiler import triton_launch, triton_source
 from tunesmith.compiler.triton_shipping import shipped
+from tunesmith.devices import device_type
 from tunesmith.digest import digest
 from tunesmith.graph.keeping import TooMuchToKeep
 from tunesmith.graph.spec import coarsest_epsilon
@@ -60,7 +61,9 @@ def _obstacle(launch: Launch) -> str | None:
         return kernel.space.fault
     if kernel.is_nested:
         return "it has one autotuner inside another. Merge their lists"
-    if site.target.device != "cuda" and not triton_source.is_interpreted(kernel.jit):
+    if not (
+        device_type(site.target.device).runs_triton or triton_source.is_interpreted(kernel.jit)
+    ):
         return "it runs neither on a CUDA device nor under Triton's interpreter"
     if site.target.device == "cuda" and torch.cuda.is_current_stream_capturing():
         return "its first launch was recorded in a CUDA graph. Launch it once before that"

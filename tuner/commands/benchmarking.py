@@ -14,6 +14,7 @@ from tunesmith.bench.defaults import LIMIT, PASSES
 from tunesmith.budget import parse_budget
 from tunesmith.commands.capturing import Capture, capturing
 from tunesmith.commands.shared import Db, Json, Ray, print_json
+from tunesmith.devices import DEVICES, default_device, device_type
 from tunesmith.errors import TunesmithError
 from tunesmith.script.launch import Script
 from tunesmith.workspace import workspace
@@ -24,11 +25,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 _LONGEST_LIMIT = 86_400.0  # seconds
-
-
-class Device(StrEnum):
-    CPU = "cpu"
-    CUDA = "cuda"
+Device = StrEnum("Device", DEVICES)  # type: ignore[misc]
 
 
 @commands.command()
@@ -63,13 +60,12 @@ def bench(
     limit, suite = min(parse_budget(timeout), _LONGEST_LIMIT), Suite.read(file)
     script, settings = _script(workload, suite), Settings.checked(db, ray, None)
     from tunesmith.bench.job import BenchmarkRun, Request
-    from tunesmith.bench.tuning import default_device
     from tunesmith.bench.view import results_of, results_view
     from tunesmith.report.tables import show
     from tunesmith.storage.database import Database
     from tunesmith.target import Target
 
-    if device is Device.CUDA and default_device() != device:
+    if device and not device_type(device.value).is_available():
         raise TunesmithError("This machine has no GPU that torch can use.", 2)
     target = Target.current(device.value if device else default_device())
     run = BenchmarkRun(Request(suite, target, label, shapes, only or [], passes, limit), settings)

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
+from tunesmith.devices import DEVICES
 from tunesmith.digest import digest
-from tunesmith.target import DEVICES, Target
+from tunesmith.target import Target
 
 if TYPE_CHECKING:
     from tunesmith.compiler.constraint import Constraint

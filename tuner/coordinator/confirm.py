@@ -13,6 +13,7 @@ from tunesmith.coordinator.proposals import Group, Proposal, all_but, grouped, h
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.subject import DROPPED, FAILED_WHOLE, Subject
 from tunesmith.coordinator.task import excess_memory, trial_record
+from tunesmith.devices import device_type
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.lookup.plan import Plan
 from tunesmith.space.variant import Variant
@@ -20,7 +21,6 @@ from tunesmith.storage.records import TaskRecord
 from tunesmith.workers.contest import Contest, contest
 from tunesmith.workers.errors import TrialError
 from tunesmith.workers.protocol import Outcome
-from tunesmith.workers.race import LEAST_GAIN
 
 _TIED = "the whole graph was no faster with it"
 _UNCONFIRMED = "not confirmed in time: tune again to go on"
@@ -69,7 +69,7 @@ class _Confirmation:
         spare = max(self._services.pool.builders - 1, 1 + bool(pins))
         self._is_built_ahead = spare >= len(hoped)
         await self._seated.open([self._candidate(each, pins) for each in hoped[:spare]])
-        self._noise = LEAST_GAIN[self._problem.device] * self._seated.baseline.seconds
+        self._noise = device_type(self._problem.device).least_gain * self._seated.baseline.seconds
         if fault := self._seated.baseline.fault:
             subject.remark(f"stock is wrong: {fault}")
         if pins:

@@ -11,6 +11,7 @@ from tunesmith.coordinator.history import latest_trials, result_of, variants_in
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.stake import Stake
 from tunesmith.coordinator.task import Task, trial_record
+from tunesmith.devices import device_type
 from tunesmith.search.branch import Manner
 from tunesmith.search.completing import Completed, CompletingSearch
 from tunesmith.search.nested import NestedSearch
@@ -22,7 +23,8 @@ from tunesmith.storage.records import DecisionRecord, TrialRecord
 from tunesmith.workers.contest import Contest, contest
 from tunesmith.workers.errors import OutOfTime, TrialError
 from tunesmith.workers.protocol import Candidate
-from tunesmith.workers.race import LEAST_GAIN
+
+_FINEST_GAIN = 0.01  # a GPU's least gain, for which tasks' tolerances were chosen
 
 
 async def decide(
@@ -77,7 +79,7 @@ class _Deciding:
         self._bids = 0
         history = {variant: result_of(trial) for variant, trial in self._trials.items()}
         # A gain that a duel cannot show is not worth looking for.
-        coarseness = LEAST_GAIN[task.target.device] / min(LEAST_GAIN.values())
+        coarseness = device_type(task.target.device).least_gain / _FINEST_GAIN
         member = services.families.member(task, task_id)
         manner = Manner(member, services.sampler, task_id, task.tolerance * coarseness)
         self._search: NestedSearch | CompletingSearch

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tunesmith.coordinator.history import NEAR_BEST, result_of
 from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.task import excess_memory, trial_record
+from tunesmith.devices import device_type
 from tunesmith.search.nested import cost_of
 from tunesmith.search.search import fastest_first
 from tunesmith.space.variant import STOCK, Variant
@@ -18,7 +19,6 @@ from tunesmith.workers.protocol import Candidate
 
 Ranking = list[tuple[Variant, float]]
 
-_IN_A_HEAT = {"cuda": 8, "cpu": 3}  # on a CPU, builds wait while it runs
 _MOST_DUELS = 3
 
 
@@ -35,7 +35,7 @@ class Finals:
         self._services = services
         self._candidate = candidate
         self._screens = screens
-        self._places = _IN_A_HEAT[device]
+        self._places = device_type(device).heat_size
 
     async def run(self, decision: DecisionRecord, ranking: Ranking) -> DecisionRecord:
         decision = await self._challenge(decision, await self._heat(decision.task_id, ranking))

@@ -14,6 +14,7 @@ from tunesmith.coordinator.services import Services
 from tunesmith.coordinator.stake import Stake
 from tunesmith.coordinator.subject import Subject
 from tunesmith.coordinator.task import Task, Use
+from tunesmith.devices import device_type
 from tunesmith.digest import digest
 from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.lookup.plan import Plan
@@ -22,7 +23,6 @@ from tunesmith.space.space import Space
 from tunesmith.space.variant import STOCK, STRUCTURE, Variant
 from tunesmith.storage.records import TaskRecord
 from tunesmith.workers.contest import Contest
-from tunesmith.workers.race import LEAST_GAIN
 
 _LEAST_SHARE = 0.05  # of a structure's time; a smaller kernel keeps stock's launch for now
 _TURN_SHARE = 0.2  # of the layer's remaining search time, for one kernel's launches
@@ -38,7 +38,7 @@ async def structure_layer(services: Services, subject: Subject) -> list[Use]:
     uses = [Use(group.site_key, group.occurrences, group.seconds, _task(group)) for group in groups]
     total = groups[0].graph_seconds if groups else 0.0
     # A structure rarely saves more than half, and what it saves must show in the whole graph.
-    return subject.worth_tuning(uses, total, LEAST_GAIN[whole.device])
+    return subject.worth_tuning(uses, total, device_type(whole.device).least_gain)
 
 
 def _task(group: Group) -> Task:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tunesmith.devices import is_accelerator
 from tunesmith.handwritten.stored import decided_kernels
 from tunesmith.space.variant import Value
 from tunesmith.storage.database import Database
@@ -42,4 +43,4 @@ def winners(database: Database, kernel: str | None) -> list[Winner]:
 
 
 def _is_gpu(target: Mapping[str, str]) -> bool:
-    return target["device"] == "cuda" and not target["model"].endswith(INTERPRETED)
+    return is_accelerator(target["device"]) and not target["model"].endswith(INTERPRETED)

@@ -13,6 +13,7 @@ from tunesmith.compiler import generated_code, kernels, replay, triton_cache
 from tunesmith.compiler.caches import collecting_artifacts
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.rewrites import Rewrites
+from tunesmith.devices import device_type, is_accelerator
 from tunesmith.digest import digest
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.operators import is_product
@@ -77,7 +78,8 @@ class GraphCandidate:
     def build(self) -> Build:
         # Inductor asks the GPU about itself, and max-autotune times kernels on it.
         benchmarks = any(self.options[name] for name in ("max_autotune", "max_autotune_gemm"))
-        if self.target.device == "cuda" and (benchmarks or not torch.cuda.is_available()):
+        device = self.target.device
+        if (benchmarks and is_accelerator(device)) or not device_type(device).is_available():
             return Build()
         self.target.activate()
         # Here a benchmark would disturb the trials, and they it. The device's worker has its turn.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tunesmith.devices import HOST, is_accelerator
 from tunesmith.graph.keeping import kept_copy, require_room
 from tunesmith.graph.spec import TensorSpec
 
@@ -84,6 +85,6 @@ def _summary(tensor: Tensor) -> Remade | None:
 
 
 def make_inputs(specs: Sequence[TensorSpec], samples: Sequence[Sample], seed: int) -> list[Tensor]:
-    on_gpu = any(spec.device == "cuda" for spec in specs)
-    generator = torch.Generator("cuda" if on_gpu else "cpu").manual_seed(seed)
+    device = next((spec.device for spec in specs if is_accelerator(spec.device)), HOST)
+    generator = torch.Generator(device).manual_seed(seed)
     return [sample.make(spec, generator) for spec, sample in zip(specs, samples, strict=True)]

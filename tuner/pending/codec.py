@@ -9,11 +9,11 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from tunesmith.compiler.compilation import MOST_NODES
 from tunesmith.compiler.formulas import formula_from_json, formula_to_json
+from tunesmith.devices import DEVICES
 from tunesmith.graph.ir import Graph, Node, Ref
 from tunesmith.graph.provenance import Checkpoint, Provenance
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.graph.symbolic import Symbolic, symbolic
-from tunesmith.target import DEVICES
 
 _KINDS = torch.dtype | torch.layout | torch.memory_format
 _CONSTANTS = {str(each): each for each in vars(torch).values() if type(each) in _KINDS.__args__}

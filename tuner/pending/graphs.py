@@ -12,6 +12,7 @@ from tunesmith.capture.seen import Example, Seen
 from tunesmith.capture.workload import CapturedGraph
 from tunesmith.compiler.compilation import carried_key
 from tunesmith.compiler.options import options_in_force
+from tunesmith.devices import is_accelerator
 from tunesmith.graph.ir import Graph
 from tunesmith.graph.symbolic import Point
 from tunesmith.lookup.plan import InvalidPlanError, Plan
@@ -43,7 +44,7 @@ def rebuilt_graph(
     spans = _tuned_spans(database, target, key)
     check_apart(partial(_vet, data, miss, spans))
     graphs, seen = _at_its_sizes(data, miss, spans)
-    if is_local and target.device == "cpu":
+    if is_local and not is_accelerator(target.device):
         vetting.require_memory(max(map(vetting.least_bytes, graphs)))
     samples = [*map(made_up_samples, graphs)]
     if seen:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tunesmith.devices import is_accelerator
 from tunesmith.graph.spec import TensorSpec, storage_of
 from tunesmith.handwritten.layout import Buffer, View
 from tunesmith.pending import vetting
@@ -55,7 +56,7 @@ def _tensors(data: Any, device: str, zeroed: list[str]) -> dict[str, torch.Tenso
     ]
     vetting.check_specs(view.spec for view in views)
     vetting.check_specs(TensorSpec(torch.uint8, device, (b.nbytes,), (1,)) for b in buffers)
-    if device == "cpu":
+    if not is_accelerator(device):
         vetting.require_memory(sum(buffer.nbytes for buffer in buffers))
     memory = [buffer.empty(device).zero_() for buffer in buffers]
     tensors = {view.argument: view.tensor(memory) for view in views}

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from tunesmith.devices import DEVICES, device_type, is_accelerator
 from tunesmith.pending.errors import NotHere
-from tunesmith.target import DEVICES, INTERPRETED, Target
+from tunesmith.target import INTERPRETED, Target
 
 _MOST_THREADS = 1024
 
@@ -33,10 +34,10 @@ def upgraded(target: Target) -> Target:
 def require_possible(target: Target, *, is_local: bool) -> None:
     """Raises NotHere. A GPU's model, and a cluster's, are left for the workers to tell."""
     here = upgraded(target)
-    if is_local and target.device == "cpu":
-        model = Target.current("cpu").model.removesuffix(INTERPRETED)
+    if is_local and not is_accelerator(target.device):
+        model = device_type(target.device).model(None)
         here = replace(here, model=model + INTERPRETED * target.model.endswith(INTERPRETED))
     if differences := here.differences(target.to_json()):
         raise NotHere(f"it is for another target: {'; '.join(differences)}")
-    if is_local and target.device == "cuda" and not torch.cuda.device_count():
+    if is_local and not device_type(target.device).count():
         raise NotHere(f"it is for another target: model {target.model}, and there is no GPU here")

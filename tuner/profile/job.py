@@ -46,8 +46,7 @@ async def _profile(
     graphs = [each for each in workload.graphs if each.graph]
     for target in one_of_each_kind(each.target for each in graphs):
         with Pool(target, PRELOAD, progress.say) as pool:
-            if target.device == "cuda":
-                await pool.spare_gpu_memory()
+            await pool.spare_gpu_memory()
             for captured in (each for each in graphs if each.target.kind == target.kind):
                 progress.say(f"profiling {captured.name}")
                 measured[captured.identity] = await profile_graph(captured, pool, journal)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tunesmith.graph.problem import GraphProblem
-from tunesmith.workers.pool import UNSCALED_LIMIT, Pool
+from tunesmith.workers.pool import Pool
 from tunesmith.workers.race import Race
 from tunesmith.workers.timers import sampler
 
@@ -13,7 +13,7 @@ _SECONDS = 0.3  # to spend on one program, within those bounds
 
 async def stock_seconds(pool: Pool, problem: GraphProblem) -> float:
     """Raises TrialError if it cannot be built or run."""
-    build, _ = await pool.build(problem.baseline, UNSCALED_LIMIT)
+    build, _ = await pool.build(problem.baseline)
     seconds: float = await pool.inspect(_timed, problem, build.artifact)
     return seconds
 

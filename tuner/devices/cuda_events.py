@@ -4,12 +4,12 @@ import functools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-Call = Callable[[], object]
+from tunesmith.devices.base import Call
 
 _CYCLES_PER_SECOND = 2e9  # about the fastest GPU's clock; a delay that is too short is noticed
 _LEAST_DELAY_SECONDS = 50e-6  # covers recording the events around the call
@@ -17,6 +17,45 @@ _TRIES, _LONGER = 3, 4.0  # for a span whose launches came late, each with a lon
 _IDLE_SECONDS, _WARMING_SECONDS = 2.0, 0.05  # an idle GPU lowers its clocks
 _FLOOR_SPANS = 15
 _LEAST_SHARE = 0.05  # of a span that is left when the floor is taken off, so that it is positive
+_IDLE_WAIT_SECONDS, _IDLE_TRIES = 30e-6, 5  # waiting for an idle GPU takes less, unless disturbed
+
+
+class EventTimer:
+    @property
+    def method(self) -> Mapping[str, str]:
+        return {"method": "cuda events", "cache": "flushed"}
+
+    @property
+    def floor(self) -> float:
+        return stopwatch().floor
+
+    def measurer(self, call: Call, restore: Call | None, launching: float) -> Callable[[], float]:
+        return QueuedCall(stopwatch(), call, restore, launching).seconds
+
+    def times_the_host(self, call: Call) -> bool:
+        """Such a call cannot be recorded in a CUDA graph either."""
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            call()
+        except RuntimeError as error:
+            if "synchroniz" not in str(error):
+                raise
+            return True
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return False
+
+    def misses_work(self, call: Call) -> bool:
+        """Is the GPU still busy once the current stream is done?"""
+
+        def waited() -> float:
+            call()
+            torch.cuda.current_stream().synchronize()
+            started = time.perf_counter()
+            torch.cuda.synchronize()
+            return time.perf_counter() - started
+
+        return all(waited() > _IDLE_WAIT_SECONDS for _ in range(_IDLE_TRIES))
 
 
 class Stopwatch:
@@ -62,7 +101,7 @@ def stopwatch() -> Stopwatch:
     return Stopwatch()
 
 
-class Timer:
+class QueuedCall:
     """`launching` is about how long the host takes over one call."""
 
     def __init__(
