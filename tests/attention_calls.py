@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from tunesmith.graph.ir import GETITEM, INPUT, Graph, Node, Ref
+from tunesmith.graph.spec import TensorSpec
 from tunesmith.rules.registry import registered
 
 aten = torch.ops.aten
@@ -40,6 +42,20 @@ def backward_call(back_end, query, key, value, bias, causal):
     if back_end == "flash":
         return op, (*first, output, logsumexp, *lengths, 0.0, causal, *state)
     return op, (*first, output, logsumexp, *state, bias, *lengths, 0.0, causal)
+
+
+def graph_of(op, args, outputs):
+    nodes = []
+
+    def add(*fields):
+        nodes.append(Node(*fields))
+        return Ref(len(nodes) - 1)
+
+    refs = [add(INPUT, TensorSpec.of(arg)) if torch.is_tensor(arg) else arg for arg in args]
+    specs = tuple(map(TensorSpec.of, op(*args)))
+    site = add(str(op), specs, refs, {})
+    results = [add(GETITEM, specs[at], [site, at]).index for at in range(outputs)]
+    return Graph(tuple(nodes), tuple(results)), site.index
 
 
 def rule_for(op):

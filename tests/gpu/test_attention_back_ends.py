@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from tests.attention_calls import backward_call, forward_call, operands, rule_for
+from tests.attention_calls import backward_call, forward_call, graph_of, operands, rule_for
+from tunesmith.graph.reference import reference
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -46,3 +47,13 @@ def test_forward(source, problem):
 @pytest.mark.parametrize(("source", "problem"), CASES)
 def test_backward(source, problem):
     assert_rules_agree(*backward_call(source, *operands(**problem)), compared=3)
+
+
+@pytest.mark.parametrize(("source", "problem"), CASES)
+@pytest.mark.parametrize(("make_call", "outputs"), [(forward_call, 2), (backward_call, 3)])
+def test_the_reference_means_what_the_kernel_does(make_call, outputs, source, problem):
+    op, args = make_call(source, *operands(**problem))
+    graph, _ = graph_of(op, args, outputs)
+    exact = reference(graph, list(filter(torch.is_tensor, args)), "cuda", exact=True).outputs
+    stock = [each.double() for each in op(*args)[:outputs]]
+    torch.testing.assert_close(stock, exact, atol=0.05, rtol=0.02, equal_nan=True)

@@ -6,12 +6,10 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from tests.attention_calls import backward_call, forward_call, operands, rule_for
+from tests.attention_calls import backward_call, forward_call, graph_of, operands, rule_for
 from tests.compiler.fake_h100 import generate
 from tunesmith.compiler.primitives import conformed
-from tunesmith.graph.ir import GETITEM, INPUT, Graph, Node, Ref
 from tunesmith.graph.site import Site
-from tunesmith.graph.spec import TensorSpec
 from tunesmith.lookup.plan import Plan
 from tunesmith.rules.registry import registered
 
@@ -61,20 +59,6 @@ def test_only_the_decomposed_form_gives_a_bias_its_gradient():
         (variant,) = rule_for(op).branch(args, {})
         assert variant.params == {"by": "decomposed"}
         conformed(op(*args), rule_for(op).function(*args, **variant.params))
-
-
-def graph_of(op, args, outputs):
-    nodes = []
-
-    def add(*fields):
-        nodes.append(Node(*fields))
-        return Ref(len(nodes) - 1)
-
-    refs = [add(INPUT, TensorSpec.of(arg)) if torch.is_tensor(arg) else arg for arg in args]
-    specs = tuple(map(TensorSpec.of, op(*args)))
-    site = add(str(op), specs, refs, {})
-    results = [add(GETITEM, specs[at], [site, at]).index for at in range(outputs)]
-    return Graph(tuple(nodes), tuple(results)), site.index
 
 
 @pytest.mark.parametrize(

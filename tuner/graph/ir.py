@@ -69,6 +69,11 @@ class Node:
     def is_input(self) -> bool:
         return self.op in (INPUT, TANGENT)
 
+    @property
+    def is_call(self) -> bool:
+        """Of an operator that a worker can rebuild."""
+        return not (self.is_input or self.opaque or self.op == GETITEM)
+
 
 @dataclass(frozen=True)
 class Graph:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
-from tunesmith.graph import operators
+from tunesmith.graph import fused_attention, operators
 from tunesmith.graph.evaluate import call, evaluate
 from tunesmith.graph.ir import GETITEM, Graph, map_refs
 from tunesmith.graph.samples import REGULAR_FLOATS
@@ -48,7 +48,7 @@ def reference(
     with torch.no_grad():
         evaluate(graph, values, graph.live, partial(_step, graph, exact), keep)
     return Reference(
-        [values[index] for index in graph.results],
+        [_expected(graph, index, values[index]) for index in graph.results],
         {position: _selection(graph, index, values) for position, index in selectors.items()},
     )
 
@@ -58,9 +58,14 @@ def fits(graph: Graph, device: str) -> bool:
 
 
 def can_widen(graph: Graph, device: str) -> bool:
-    """Fused attention on a GPU runs as recorded, so the reference there has eager's rounding."""
-    ops = {graph.nodes[index].op for index in graph.live.difference(graph.inputs)} - {GETITEM}
+    """Some calls of fused attention on a GPU run as recorded, and so with eager's rounding."""
+    ops = {graph.nodes[index].op for index in graph.live if graph.nodes[index].is_call}
     return device != "cuda" or not any(operators.is_attention(operators.resolve(op)) for op in ops)
+
+
+def _expected(graph: Graph, index: int, value: Tensor) -> Tensor:
+    """Nothing is compared with an empty tensor."""
+    return torch.empty(0) if fused_attention.is_unwritten(graph, index) else value
 
 
 def _widen(value: Any) -> Any:
@@ -81,6 +86,11 @@ def _step(graph: Graph, exact: bool, index: int, args: list[Any], kwargs: dict[s
         return call(graph, index, args, kwargs)
     convert = _widen if exact else lambda value: value
     op = operators.resolve(node.op)
+    if node.op in fused_attention.OPERATORS:
+        results = _each(_as_recorded(graph, index, args, kwargs), convert)
+        if exact:
+            fused_attention.refine(node.op, args, kwargs, results)
+        return results
     # cuDNN's attention does not refuse float64, but reads it as half precision.
     fused_on_gpu = operators.is_attention(op) and args[0].is_cuda
     if node.op not in _AS_RECORDED and not fused_on_gpu:
@@ -97,8 +107,13 @@ def _step(graph: Graph, exact: bool, index: int, args: list[Any], kwargs: dict[s
             raise
         except RuntimeError:
             pass  # it has no kernel for this type or layout, and runs as recorded
+    return _each(_as_recorded(graph, index, args, kwargs), convert)
+
+
+def _as_recorded(graph: Graph, index: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    node = graph.nodes[index]
     specs = map_refs((node.args, node.kwargs), graph.spec)
-    return _each(call(graph, index, *_restore(specs, [args, kwargs])), convert)
+    return call(graph, index, *_restore(specs, [args, kwargs]))
 
 
 def _each(result: Any, convert: Any) -> Any:
