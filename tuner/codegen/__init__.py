@@ -1,1 +1,1 @@
-"""The launch layer: block sizes and warps of the Triton kernels that Inductor generates."""
+"""Choices about the code that Inductor generates: structures, launches, flex attention, pins."""

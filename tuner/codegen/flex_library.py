@@ -1,19 +1,17 @@
 """Flex attention that changes and masks no score, as a call of the library's attention."""
 
-import math
 from typing import Any
 
 import torch
 
 from tunesmith.compiler.primitives import conformed
-from tunesmith.graph.flex import FlexCall
+from tunesmith.graph.flex import LN2, FlexCall
 from tunesmith.rules import attention_back_ends
 from tunesmith.rules.attention_forms import Attention
 from tunesmith.rules.precision import are_plain_floats
 
 BACK_ENDS = ("flash", "cudnn", "efficient", "cpu")
 
-_LN2 = math.log(2)  # flex attention's logsumexp is in base 2
 _CPU_VECTOR = 16  # in a shorter row, the CPU kernel takes a NaN score for a masked one
 # What torch writes into every call. Any other option asks something of the templates.
 _UNASKED = {
@@ -58,7 +56,7 @@ def replacement(by: str, call: FlexCall, expected: Any) -> tuple[Any, ...]:
     """The operator's results, laid out as the `expected` ones are."""
     given = call.given
     if call.is_backward:
-        saved = given["grad_out"], given["out"], given["logsumexp"] * _LN2
+        saved = given["grad_out"], given["out"], given["logsumexp"] * LN2
         gradients = attention_back_ends.backward(by, _attention(call), *saved)
         unread = (None,) * len(given["score_captures"])
         return *conformed(expected[:3], gradients[:3]), unread
@@ -70,6 +68,6 @@ def replacement(by: str, call: FlexCall, expected: Any) -> tuple[Any, ...]:
         output, logsumexp = attention_back_ends.forward(by, _attention(call))
     # The largest scores were not asked for, and stock leaves them unwritten too.
     results: tuple[Any, ...] = conformed(
-        expected, (output, logsumexp / _LN2, torch.empty_like(logsumexp))
+        expected, (output, logsumexp / LN2, torch.empty_like(logsumexp))
     )
     return results

@@ -40,9 +40,7 @@ AXES: Mapping[str, Mapping[str, tuple[Value, ...]]] = {
 _UNMASKED_MULTIPLE = 128  # the templates check no bounds on lengths that this divides
 _DECODING_BELOW = 128  # queries
 _MOST_SHARED_BYTES = H100.shared_memory  # no GPU has more
-_PROGRAMS = (
-    2 * H100.processors
-)  # two for each multiprocessor of a large GPU, as stock's split aims at
+_PROGRAMS = 2 * H100.processors  # as stock's split aims at
 _LEAST_CPU_KEYS = 512  # for each query; below it the C++ template cuts nothing
 
 Launch = Mapping[str, Any]

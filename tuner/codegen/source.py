@@ -78,15 +78,17 @@ class KernelSource:
     @property
     def shape_key(self) -> str:
         """Tells the kernels of one structure apart, and holds where their arguments differ."""
-        blocks = [name for name in self.parameters if name.isupper()]
-        return KEY_PREFIX + digest(blocks, self.size_hints)
+        return KEY_PREFIX + digest(self._blocks, self.size_hints)
 
     @property
     def family(self) -> str:
         """Equal for kernels of one kind that call the same functions, whatever their sizes."""
         calls = [node.func for node in ast.walk(self._kernel) if isinstance(node, ast.Call)]
-        blocks = [name for name in self.parameters if name.isupper()]
-        return KEY_PREFIX + digest(blocks, sorted(set(map(ast.unparse, calls))))
+        return KEY_PREFIX + digest(self._blocks, sorted(set(map(ast.unparse, calls))))
+
+    @property
+    def _blocks(self) -> list[str]:
+        return [name for name in self.parameters if name.isupper()]
 
     @property
     def fixed_rows(self) -> int | None:

@@ -11,9 +11,10 @@ from torch._dynamo.variables.lists import BaseListVariable
 from torch._dynamo.variables.tensor import SymNodeVariable
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from tunesmith.graph.symbolic import is_traced
+
 Leaf = Callable[[Any], Any]  # what becomes of each fake tensor and symbolic number
 Deferred = Callable[[Leaf], Any]
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def deferred(variable: Any, tx: Any) -> Deferred:
@@ -58,14 +59,14 @@ def as_traced(value: Any) -> Any:
 
 def hinted(value: Any) -> Any:
     """A number as it was in the call that is being traced. It adds no guard."""
-    return value.node.hint if isinstance(value, _SYMBOLIC) else value
+    return value.node.hint if is_traced(value) else value
 
 
 def is_dynamic(value: Any) -> bool:
     value = getattr(value, "shape", value)
     if isinstance(value, tuple):
         return any(map(is_dynamic, value))
-    return isinstance(value, _SYMBOLIC) and bool(value.node.expr.free_symbols)
+    return is_traced(value) and bool(value.node.expr.free_symbols)
 
 
 def at(symbols: Mapping[str, int]) -> Leaf:
@@ -85,4 +86,4 @@ def at(symbols: Mapping[str, int]) -> Leaf:
 
 def guarded(value: Any) -> Any:
     """As a constant. The frame is traced again where it would be another."""
-    return guard_scalar(value) if isinstance(value, _SYMBOLIC) else value
+    return guard_scalar(value) if is_traced(value) else value

@@ -13,12 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunesmith.graph.flex import FlexCall
+from tunesmith.graph.flex import LN2, FlexCall
 from tunesmith.graph.mods import SCATTER, Mod
 from tunesmith.graph.samples import REGULAR_FLOATS
 
 _MOST_SCORES = 1 << 22  # at a time; a mod keeps a few dozen tensors of that size
-_LN2 = math.log(2)  # the kernels keep their logsumexp in base 2
 
 
 def attend(call: FlexCall) -> list[Tensor | None]:
@@ -135,7 +134,7 @@ def _forward(call: FlexCall) -> list[Tensor | None]:
     for tile in _tiles(call):
         total = tile.scores.logsumexp(1)
         output[tile.at] = _weights(tile.scores, total) @ tile.value
-        logsumexp[tile.at], largest[tile.at] = total / _LN2, tile.scores.amax(1) / _LN2
+        logsumexp[tile.at], largest[tile.at] = total / LN2, tile.scores.amax(1) / LN2
     return [output, logsumexp, largest]
 
 
@@ -153,8 +152,8 @@ def _backward(call: FlexCall) -> list[Tensor | None]:
             grad = tile.widened(given["grad_out"][tile.at])
         shared = (output * grad).sum(1)
         if given["grad_logsumexp"] is not None:
-            shared = shared - given["grad_logsumexp"][tile.at] / _LN2
-        weights = _weights(tile.scores, tile.widened(given["logsumexp"][tile.at]) * _LN2)
+            shared = shared - given["grad_logsumexp"][tile.at] / LN2
+        weights = _weights(tile.scores, tile.widened(given["logsumexp"][tile.at]) * LN2)
         of_scores = weights * (grad @ tile.value.T - shared[:, None])
         of_products, *of_captured = tile.through_score_mod(joint, of_scores)
         of_products = of_products.view_as(weights).masked_fill(~tile.is_visible, 0) * given["scale"]

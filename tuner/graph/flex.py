@@ -1,5 +1,6 @@
 """A call of flex attention, forward or backward, by the names of its arguments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tunesmith.graph import operators
 from tunesmith.graph.mods import Mod
 
+LN2 = math.log(2)  # its kernels keep their logsumexp in base 2
 _NO_BLOCKS = 1 << 30  # the block size by which torch says that no block mask was given
 
 

@@ -67,7 +67,7 @@ def channels_last_strides(graph: Graph) -> Strides:
 
 
 def _may_pass_on(node: Node) -> bool:
-    if node.opaque or node.is_input or node.op == GETITEM:
+    if not node.is_call:
         return node.op == GETITEM and _has_image(node)
     return _has_image(node) and not operators.resolve(node.op).is_view
 

@@ -115,8 +115,7 @@ def with_fixed_noise(graph: Graph) -> Graph:
 
 
 def _operator(node: Node) -> operators.Operator:
-    is_call = not (node.is_input or node.opaque or node.op == GETITEM)
-    return operators.resolve(node.op) if is_call else None
+    return operators.resolve(node.op) if node.is_call else None
 
 
 def _is_noise(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tunesmith.graph import operators
-from tunesmith.graph.ir import GETITEM, Graph
+from tunesmith.graph.ir import Graph
 from tunesmith.graph.site import Site
 from tunesmith.templates.shared_inputs import MOST_SIBLINGS, only_relabels
 from tunesmith.templates.skinny_product import is_skinny
@@ -47,8 +47,7 @@ def _operand(graph: Graph, index: int, place: int) -> int:
 def _chain(graph: Graph, index: int) -> list[int]:
     """A node, and so on back through views and casts to the tensor that they read."""
     node = graph.nodes[index]
-    is_call = not (node.is_input or node.opaque or node.op == GETITEM)
-    if is_call and only_relabels(operators.resolve(node.op)):
+    if node.is_call and only_relabels(operators.resolve(node.op)):
         return [index, *_chain(graph, node.operands[0])]
     return [index]
 

@@ -41,7 +41,7 @@ def special_cases(
 
 
 def special_cases_for(graph: Graph) -> list[SpecialCase]:
-    """None where floats become integers, which for such values is undefined."""
+    """There are none where floats become integers, which for such values is undefined."""
     if any(node.op in _ASSERTING for node in graph.nodes):
         return []
     integers = [

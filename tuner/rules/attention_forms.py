@@ -12,8 +12,6 @@ from torch import Tensor
 
 from tunesmith.rules.precision import widened
 
-aten = torch.ops.aten
-
 
 class Attention(NamedTuple):
     query: Tensor  # [batch, heads, queries, size]
