@@ -6,13 +6,12 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from tunesmith.dashboards.reader import Row
-
-_AT_ONCE = 2000  # rows
-_FORMULA = ("=", "+", "-", "@")  # a spreadsheet runs a cell that begins so
+from tunesmith.storage.batches import batches
+from tunesmith.storage.spreadsheets import inert
 
 
 def encoded(text: str) -> bytes:
@@ -41,25 +40,19 @@ def as_json(tables: Mapping[str, Iterable[Row]]) -> Iterator[bytes]:
     """An object with a list of rows for each table."""
     for place, (name, rows) in enumerate(tables.items()):
         yield encoded(f"{',' if place else '{'}{to_json(name)}: [")
-        for later, piece in enumerate(_pieces(rows)):
+        for later, piece in enumerate(batches(rows)):
             yield encoded(("," if later else "") + to_json(piece)[1:-1])
         yield b"]"
     yield b"}\n"
 
 
 def as_csv(rows: Iterable[Row], headings_if_empty: Sequence[str]) -> Iterator[bytes]:
-    pieces = _pieces(rows)
+    pieces = batches(rows)
     first = next(pieces, [])
     names = [*first[0]] if first else headings_if_empty
     yield _lines([names])
     for piece in chain([first], pieces):
         yield _lines([row[name] for name in names] for row in piece)
-
-
-def _pieces(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    remaining = iter(rows)
-    while piece := list(islice(remaining, _AT_ONCE)):
-        yield piece
 
 
 def _lines(rows: Iterable[Sequence[Any]]) -> bytes:
@@ -69,7 +62,4 @@ def _lines(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        is_risky = value.lstrip().startswith(_FORMULA) or value.startswith(("\t", "\r"))
-        return f"'{value}" if is_risky else value
-    return to_json(value) if isinstance(value, dict | list) else _plain(value)
+    return to_json(value) if isinstance(value, dict | list) else inert(_plain(value))

@@ -32,6 +32,7 @@ from tunesmith.dashboards import frames, report
 from tunesmith.dashboards.reader import Reader
 from tunesmith.dashboards.routes import VIEWS
 from tunesmith.errors import TunesmithError
+from tunesmith.replay.export import landscapes_of
 from tunesmith.storage import snapshots
 from tunesmith.storage.database import Database
 
@@ -71,7 +72,9 @@ def test_every_table_of_every_page_is_the_same_as_csv_and_as_json(place):
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-a", "@SUM(A1)", " =1", "\tx", '=a,"b"\nc'])
 def test_csv_holds_no_formula(db, site, text):
-    add_task(start(db), text, [screen(2.0)])
+    add_task(start(db), text, [screen(2.0, axis=text)])
+    (landscape,) = landscapes_of(Database(db), None).values()
+    assert next(csv.DictReader(io.StringIO(landscape)))["config.axis"] == f"'{text}"
     (row,) = csv.DictReader(io.StringIO(site.get("run?id=1&format=csv").text))
     assert row["task"] == f"'{text}"
     assert site.json("run?id=1")["tasks"][0]["task"] == text

@@ -13,6 +13,7 @@ from tunesmith.space.variant import STOCK, Variant
 from tunesmith.storage import queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import TaskRecord, TrialRecord
+from tunesmith.storage.spreadsheets import inert
 
 Cells = dict[str, object]
 
@@ -86,10 +87,5 @@ def _as_csv(rows: list[Cells]) -> str:
     writer = csv.DictWriter(text, [*keys, *COLUMNS], lineterminator="\n")
     writer.writeheader()
     for row in rows:
-        writer.writerow(dict.fromkeys(keys, _ABSENT) | {k: _inert(v) for k, v in row.items()})
+        writer.writerow(dict.fromkeys(keys, _ABSENT) | {k: inert(v) for k, v in row.items()})
     return text.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run text that begins as a formula does."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
