@@ -7,11 +7,14 @@ import sqlalchemy as sa
 
 from tunesmith.storage import schema
 from tunesmith.storage.database import Database
-from tunesmith.storage.inserts import insert, insert_if_new
+from tunesmith.storage.inserts import add_target, insert, without_id
 from tunesmith.storage.records import Target
 from tunesmith.storage.schema import benchmarks, measurements, targets
 
 Row = dict[str, Any]
+
+# Only such a run is compared: any other may lack cells, or have one pass of each.
+IS_FINISHED = benchmarks.c.ending == "finished"
 
 
 class BenchmarkLog:
@@ -29,10 +32,9 @@ class BenchmarkLog:
 
     def put(self, target: Target, rows: Sequence[Mapping[str, Any]]) -> None:
         """A row replaces the earlier one for its case, direction and provider."""
-        described = {"key": target.key, "description": target.to_json()}
         place, new = {"benchmark_id": self.id, "target_key": target.key}, {}
         with self._database.write() as connection:
-            insert_if_new(connection, targets, [described])
+            add_target(connection, target)
             for row in rows:
                 cell = row["case_name"], row["direction"], row["provider"]
                 if cell in self._ids:
@@ -96,17 +98,20 @@ def merge_benchmarks(source: Database, reader: sa.Connection, writer: sa.Connect
         return 0
     known = {(run.created, run.suite): run for run in writer.execute(sa.select(benchmarks))}
     added = 0
-    for run in reader.execute(sa.select(benchmarks).order_by(benchmarks.c.id)).mappings().all():
+    with source.explained():
+        theirs = reader.execute(sa.select(benchmarks).order_by(benchmarks.c.id)).mappings().all()
+    for run in theirs:
         ours = known.get((run["created"], run["suite"]))
         if ours and ours.ending:
             continue
-        rows = _measurements_of(reader, run["id"])
+        with source.explained():
+            rows = _measurements_of(reader, run["id"])
         if ours is None:
-            run_id = insert(writer, benchmarks, **_without_id(run))
+            run_id = insert(writer, benchmarks, **without_id(run))
             added += 1
         elif run["ending"] or _progress(rows) > _progress(_measurements_of(writer, ours.id)):
             run_id = ours.id
-            writer.execute(benchmarks.update().filter_by(id=run_id), _without_id(run))
+            writer.execute(benchmarks.update().filter_by(id=run_id), without_id(run))
             writer.execute(measurements.delete().filter_by(benchmark_id=run_id))
         else:
             continue
@@ -117,12 +122,8 @@ def merge_benchmarks(source: Database, reader: sa.Connection, writer: sa.Connect
 
 def _measurements_of(connection: sa.Connection, run_id: int) -> list[Row]:
     query = sa.select(measurements).filter_by(benchmark_id=run_id).order_by(measurements.c.id)
-    return [*map(_without_id, connection.execute(query).mappings())]
+    return [*map(without_id, connection.execute(query).mappings())]
 
 
 def _progress(rows: Sequence[Row]) -> int:
     return sum(1 + len(row["samples"] or ()) for row in rows)
-
-
-def _without_id(row: Mapping[Any, Any]) -> Row:
-    return {name: value for name, value in row.items() if name != "id"}

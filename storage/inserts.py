@@ -6,6 +6,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from tunesmith.storage.records import Target
+from tunesmith.storage.schema import targets
+
 
 def insert(connection: sa.Connection, table: sa.Table, /, **values: Any) -> int:
     key = connection.execute(table.insert(), values).inserted_primary_key
@@ -26,3 +29,14 @@ def insert_if_new(
     return connection.execute(
         statement, rows, execution_options={"preserve_rowcount": True}
     ).rowcount
+
+
+def add_target(connection: sa.Connection, target: Target) -> None:
+    insert_if_new(connection, targets, [{"key": target.key, "description": target.to_json()}])
+
+
+def without_id(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """A row to be added under a new id."""
+    values = dict(row)
+    values.pop("id", None)
+    return values

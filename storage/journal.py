@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from tunesmith.storage import leases, revocations, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
-from tunesmith.storage.inserts import insert, insert_if_new
+from tunesmith.storage.inserts import add_target, insert, insert_if_new, without_id
 from tunesmith.storage.records import (
     DecisionRecord,
     PlanRecord,
@@ -108,7 +108,7 @@ class Journal:
         plan: PlanRecord,
         sites: Sequence[SiteRecord],
     ) -> int:
-        _add_target(connection, target)
+        add_target(connection, target)
         plan_id = self._add(connection, schema.plans, plan, target_key=target.key)
         if sites:
             rows = [{"plan_id": plan_id, **asdict(site)} for site in sites]
@@ -141,8 +141,7 @@ class Journal:
         self._queued, self._in_doubt, self._released = [], 0, set()
 
     def _add(self, connection: sa.Connection, table: sa.Table, record: Any, **more: Any) -> int:
-        values = {name: value for name, value in vars(record).items() if name != "id"}
-        return insert(connection, table, run_id=self.run_id, **values, **more)
+        return insert(connection, table, run_id=self.run_id, **without_id(vars(record)), **more)
 
 
 @repeated
@@ -150,7 +149,7 @@ def add_task(database: Database, target: Target, task: TaskRecord) -> int:
     """The task's id. Equal tasks share a row, across graphs and runs."""
     tasks = schema.tasks
     with database.write() as connection:
-        _add_target(connection, target)
+        add_target(connection, target)
         insert_if_new(connection, tasks, [{"target_key": target.key, **vars(task)}])
         same = sa.select(tasks.c.id, tasks.c.family, tasks.c.demands)
         same = same.filter_by(key=task.key, target_key=target.key)
@@ -166,15 +165,9 @@ def add_task(database: Database, target: Target, task: TaskRecord) -> int:
 def add_tasks(database: Database, target: Target, tasks: Sequence[TaskRecord]) -> int:
     """All or none. Returns how many were new."""
     with database.write(alone=True) as connection:
-        _add_target(connection, target)
+        add_target(connection, target)
         rows = [{"target_key": target.key, **vars(task)} for task in tasks]
         return insert_if_new(connection, schema.tasks, rows)
-
-
-def _add_target(connection: sa.Connection, target: Target) -> None:
-    insert_if_new(
-        connection, schema.targets, [{"key": target.key, "description": target.to_json()}]
-    )
 
 
 def _id_of(connection: sa.Connection, trial: dict[str, Any]) -> int | None:

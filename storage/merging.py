@@ -13,7 +13,7 @@ from tunesmith.storage import revocations, schema
 from tunesmith.storage.batches import batches
 from tunesmith.storage.benchmarks import merge_benchmarks
 from tunesmith.storage.database import Database
-from tunesmith.storage.inserts import insert, insert_if_new
+from tunesmith.storage.inserts import insert, insert_if_new, without_id
 from tunesmith.storage.misses import merge_misses
 from tunesmith.storage.records import MISS, SiteRecord
 from tunesmith.storage.schema import (
@@ -74,7 +74,8 @@ class _Merger:
             self.added["misses"] += merge_misses(self._source, self._reader, self._writer)
         for batch in self._read(tasks, tasks.c.kind != MISS):
             self._add_tasks(batch)
-        cited = set(self._reader.scalars(sa.select(decisions.c.trial_id)))
+        with self._source.explained():
+            cited = set(self._reader.scalars(sa.select(decisions.c.trial_id)))
         for batch in self._read(trials):
             ids = self._add_results(trials, batch)
             self._ids["trial_id"] |= {theirs: ids[theirs] for theirs in ids.keys() & cited}
@@ -92,9 +93,12 @@ class _Merger:
         query = self._source.select(table).where(self._only.get(table, sa.true()), *where)
         query = query.order_by(*table.primary_key).execution_options(stream_results=True)
         with self._source.explained():
-            for batch in batches(map(dict, self._reader.execute(query).mappings())):
-                for row in batch:
-                    for name in self._ids.keys() & row.keys():
+            result = self._reader.execute(query)
+            names = [*result.keys()]
+            for rows in batches(result):
+                batch = [dict(zip(names, row, strict=True)) for row in rows]
+                for name in self._ids.keys() & names:
+                    for row in batch:
                         row[name] = self._ids[name].get(row[name])
                 yield batch
 
@@ -104,11 +108,11 @@ class _Merger:
         unended = set(self._writer.scalars(sa.select(runs.c.id).filter_by(ending=None)))
         for row in batch:
             if row["ending"] and (ours := self._ids["run_id"][row["id"]]) in unended:
-                self._writer.execute(runs.update().filter_by(id=ours), _without_id(row))
+                self._writer.execute(runs.update().filter_by(id=ours), without_id(row))
 
     def _add_tasks(self, batch: list[Row]) -> None:
         # A running job may be adding the same task.
-        self.added[tasks.name] += insert_if_new(self._writer, tasks, [*map(_without_id, batch)])
+        self.added[tasks.name] += insert_if_new(self._writer, tasks, [*map(without_id, batch)])
         alike = tasks.c.key.in_([row["key"] for row in batch])
         self._ids["task_id"] |= self._add(tasks, batch, ["key", "target_key"], alike)
 
@@ -122,19 +126,21 @@ class _Merger:
         self, table: sa.Table, batch: list[Row], names: Sequence[str], alike: sa.ColumnElement[bool]
     ) -> dict[int, int]:
         """Those that equal no stored row in the columns `names`. Returns our ids by theirs."""
-        query = sa.select(table.c.id, *(table.c[name] for name in names)).where(alike)
+        ids = sa.select(table.c.id).where(alike).order_by(table.c.id)
 
         def identity(row: Mapping[Any, Any]) -> tuple[Any, ...]:
-            return tuple(json.dumps(row[n]) if n == "variant" else row[n] for n in names)
+            return tuple([json.dumps(row[n]) if n == "variant" else row[n] for n in names])
 
-        def stored() -> dict[tuple[Any, ...], int]:
-            return {identity(row): row["id"] for row in self._writer.execute(query).mappings()}
-
-        theirs, ours = [(identity(row), row) for row in batch], stored()
-        if new := [_without_id(row) for key, row in theirs if key not in ours]:
-            self._writer.execute(table.insert(), new)
+        stored = self._writer.execute(ids.add_columns(*table.c[*names])).mappings()
+        ours = {identity(row): row["id"] for row in stored}
+        theirs = [(identity(row), row) for row in batch]
+        if new := [(key, row) for key, row in theirs if key not in ours]:
+            last = self._writer.scalar(sa.select(sa.func.max(table.c.id))) or 0
+            self._writer.execute(table.insert(), [without_id(row) for _, row in new])
             self.added[table.name] += len(new)
-            ours = stored()
+            # They are numbered in order, so their contents need not be parsed again.
+            given = self._writer.scalars(ids.where(table.c.id > last))
+            ours.update(zip((key for key, _ in new), given, strict=True))
         return {row["id"]: ours[key] for key, row in theirs}
 
     def _settled(self, batch: list[Row], settle: Settle) -> list[Row]:
@@ -164,7 +170,7 @@ class _Merger:
     def _sites(self, plan_ids: list[int]) -> dict[tuple[int, str], Row]:
         """Earlier versions stay behind, so a choice kept from one brings its decision along."""
         listed = self._read(plan_sites, plan_sites.c.plan_id.in_(plan_ids))
-        sites = {(row["plan_id"], row["site_key"]): _without_id(row) for row in chain(*listed)}
+        sites = {(row["plan_id"], row["site_key"]): without_id(row) for row in chain(*listed)}
         with self._source.explained():
             for choice in revocations.choices_in(self._reader, plan_ids):
                 unlisted = vars(SiteRecord(choice.site_key, choice.label, 1))
@@ -183,13 +189,9 @@ class _Merger:
         if not (takes_over or changes):
             return None
         self.added[plans.name] += 1
-        plan_id = insert(self._writer, plans, **_without_id(newer | (changes or {})))
+        plan_id = insert(self._writer, plans, **without_id(newer | (changes or {})))
         return plan_id if takes_over else None
 
 
 def _place(plan: Row) -> tuple[str, str]:
     return plan["graph_key"], plan["target_key"]
-
-
-def _without_id(row: Row) -> Row:
-    return {name: value for name, value in row.items() if name != "id"}

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from tunesmith.storage import location, schema
 from tunesmith.storage.columns import from_strict_json
 from tunesmith.storage.database import Database
 from tunesmith.storage.early_misses import UNDEFINED, early_misses
-from tunesmith.storage.inserts import insert_if_new
+from tunesmith.storage.inserts import add_target, insert_if_new
 from tunesmith.storage.records import Target
 from tunesmith.storage.schema import misses, plans, targets
 
@@ -34,6 +34,7 @@ _DEFINED = sa.select(misses.c.id).where(
     misses.c.target_key == sa.bindparam("target_key"),
     misses.c.definition.is_not(None),
 )
+_CONTENTS = sa.select(*(each for each in misses.c if each.name != "id"))
 _UNTUNED = sa.select(sa.func.count()).where(misses.c.state.in_(["pending", "waiting"]))
 
 
@@ -80,6 +81,11 @@ class Miss:
     @property
     def value(self) -> float:
         return max(self.count, 1) * self.weight
+
+
+def plan_key_of(miss_key: str) -> str:
+    """A kernel's miss has its sizes after it."""
+    return miss_key.partition("[")[0]
 
 
 def may_record(database: Database) -> bool:
@@ -131,10 +137,9 @@ def _record(connection: sa.Connection, seen: Sighting, state: State) -> None:
 
 
 def _add(connection: sa.Connection, seen: Sighting) -> None:
-    target = seen.target
-    insert_if_new(connection, targets, [{"key": target.key, "description": target.to_json()}])
+    add_target(connection, seen.target)
     row = {name: getattr(seen, name) for name in ("key", "kind", "label", "workload")}
-    row |= {"target_key": target.key, "sizes": [], "weight": 0, "count": 0}
+    row |= {"target_key": seen.target.key, "sizes": [], "weight": 0, "count": 0}
     row |= {"last_seen": schema.now(), "state": "waiting", "note": UNDEFINED}
     insert_if_new(connection, misses, [row])
 
@@ -214,7 +219,7 @@ def plans_without_definition(database: Database) -> int:
     defined = sa.select(misses.c.key, misses.c.target_key).where(misses.c.definition.is_not(None))
     planned = sa.select(plans.c.graph_key, plans.c.target_key).where(schema.plan_is_in_force())
     with database.read() as connection:
-        known = {(key.partition("[")[0], target) for key, target in connection.execute(defined)}
+        known = {(plan_key_of(key), target) for key, target in connection.execute(defined)}
         in_force = connection.execute(planned)
         return sum((key.partition("@")[0], target) not in known for key, target in in_force)
 
@@ -234,18 +239,12 @@ def _is(row: Mapping[str, Any]) -> sa.ColumnElement[bool]:
 
 def merge_misses(source: Database, reader: sa.Connection, writer: sa.Connection) -> int:
     """After the targets. Of two counts the greater stays, so it is idempotent. Counts new rows."""
-    query = sa.select(*(each for each in misses.c if each.name != "id")).order_by(misses.c.id)
-    rows: Iterable[Any] = (
-        reader.execute(query.execution_options(yield_per=16)).mappings()
-        if schema.has(misses, source.format)
-        else early_misses(reader)
-    )
     added = 0
-    for theirs in rows:
+    for theirs in _every_row(source, reader):
         if insert_if_new(writer, misses, [dict(theirs)]):
             added += 1
             continue
-        ours = writer.execute(query.where(_is(theirs)).with_for_update()).mappings().one()
+        ours = writer.execute(_CONTENTS.where(_is(theirs)).with_for_update()).mappings().one()
         changes = {"count": max(ours["count"], theirs["count"])}
         changes["sizes"] = _thinned([*_points(ours["sizes"]), *_points(theirs["sizes"])])
         is_later = theirs["last_seen"] > ours["last_seen"]
@@ -255,3 +254,10 @@ def merge_misses(source: Database, reader: sa.Connection, writer: sa.Connection)
             changes["last_seen"] = max(ours["last_seen"], theirs["last_seen"])
         writer.execute(misses.update().where(_is(theirs)), changes)
     return added
+
+
+def _every_row(source: Database, reader: sa.Connection) -> Iterator[Mapping[Any, Any]]:
+    query = _CONTENTS.order_by(misses.c.id).execution_options(yield_per=16)
+    with source.explained():
+        is_early = not schema.has(misses, source.format)
+        yield from early_misses(reader) if is_early else reader.execute(query).mappings()

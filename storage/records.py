@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 Stage = Literal["screen", "heat", "final", "confirm"]
-MISS = "miss"  # the kind of task that a lookup leaves, for sizes that no plan was tuned for
+MISS = "miss"  # the kind of task that a lookup left, before format 0004
 WRONG = "wrong"  # the status of a trial that failed its check
 REVOKED = "revoked"  # and of one that stands for the user's word against its variant
 

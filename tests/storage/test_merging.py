@@ -1,5 +1,8 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -116,6 +119,16 @@ def test_a_bad_source_is_named_and_nothing_of_it_is_stored(db, command, tmp_path
     with pytest.raises(StorageError, match=r"source\.db"):
         command("import", db, source)
     assert everything(db) == before
+
+
+@pytest.mark.parametrize("column", ["misses.sizes", "measurements.samples", "benchmarks.created"])
+def test_damage_in_a_source_is_not_blamed_on_the_database_that_takes_it(db, tmp_path, column):
+    table, name = column.split(".")
+    with closing(sqlite3.connect(source := tmp_path / "source.db")) as connection:
+        connection.executescript(Path(__file__).with_name("format_0005.sql").read_text())
+        connection.executescript(f"update {table} set {name} = '{{'")
+    with pytest.raises(StorageError, match=r"source\.db cannot be used"):
+        merge(Database(source), Database(db, writable=True))
 
 
 @pytest.mark.parametrize("through_snapshot", [False, True])

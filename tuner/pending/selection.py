@@ -40,7 +40,7 @@ def stale(database: Database) -> list[Miss]:
         with suppress(ValueError):  # a malformed one is kept, for its round to name
             if upgraded(stored_target(miss.target)).key == miss.target_key:
                 continue
-        keys = [miss.key.partition("[")[0], *range_keys(miss.key)]
+        keys = [misses.plan_key_of(miss.key), *range_keys(miss.key)]
         if miss.state == "tuned" or queries.current_plans(database, miss.target_key, keys):
             found.append(miss)
     return found

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from tunesmith.capture.portions import portions
 from tunesmith.capture.workload import CapturedGraph, Workload
@@ -33,7 +33,7 @@ _UNFINISHED = "its search is unfinished"
 @dataclass(frozen=True)
 class Outcome:
     miss: Miss
-    state: Literal["tuned", "pending", "waiting"]
+    state: misses.State
     note: str | None = None
 
 
@@ -162,8 +162,8 @@ class Round:
     def _refuse(self, miss: Miss, why: Exception) -> None:
         error = TrialError.of(why)
         may_pass = error.is_out_of_memory or error.is_disk_full
-        state: Any = "waiting" if isinstance(why, NeedsCapture) and not may_pass else "pending"
-        self._settle(Outcome(miss, state, str(why)))
+        waits = isinstance(why, NeedsCapture) and not may_pass
+        self._settle(Outcome(miss, "waiting" if waits else "pending", str(why)))
 
     def _settle(self, outcome: Outcome) -> None:
         self._outcomes.append(outcome)
@@ -176,7 +176,7 @@ def _batches(wanted: Sequence[Miss]) -> list[list[Miss]]:
     open_: dict[tuple[str, ...], list[Miss]] = {}
     batches: list[list[Miss]] = []
     for miss in wanted:
-        owner = miss.workload if miss.kind == "graph" else miss.key.partition("[")[0]
+        owner = miss.workload if miss.kind == "graph" else misses.plan_key_of(miss.key)
         batch = open_.get(kin := (miss.target_key, miss.kind, owner), [])
         is_near = batch and (miss.kind != "graph" or miss.value * _WIDEST_BATCH >= batch[0].value)
         if not is_near or len(batch) == _MOST_IN_A_BATCH:
