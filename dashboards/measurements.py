@@ -7,7 +7,10 @@ import sqlalchemy as sa
 from tunesmith.dashboards import records, wording
 from tunesmith.dashboards.reader import Reader, Row, Stored
 from tunesmith.dashboards.view import Choice, Parameters, RequestError, address
+from tunesmith.storage.benchmarks import IS_FINISHED
 from tunesmith.storage.schema import benchmarks, measurements
+
+NONE_FINISHED = "No run of it has finished. Only those are compared."
 
 
 def benchmarks_where(reader: Reader, *conditions: records.Condition) -> Stored:
@@ -63,12 +66,12 @@ _AS_STORED = (
 
 
 def targets_of(reader: Reader, suite: str) -> dict[str, str]:
-    """The titles of those that it has run on, by key, the latest first."""
-    key = measurements.c.target_key
-    query = sa.select(key).join(benchmarks).where(benchmarks.c.suite == suite).group_by(key)
-    latest_first = query.order_by(sa.func.max(benchmarks.c.created).desc())
-    if not (rows := reader.rows(latest_first) if reader.has(benchmarks) else []):
+    """The titles of those that it has a finished run on, by key, the latest first."""
+    key, own = measurements.c.target_key, benchmarks.c.suite == suite
+    if not (reader.has(benchmarks) and reader.first(sa.select(benchmarks.c.id).where(own))):
         raise RequestError(f"No suite named {suite} has been measured.")
+    query = sa.select(key).join(benchmarks).where(own, IS_FINISHED).group_by(key)
+    rows = reader.rows(query.order_by(sa.func.max(benchmarks.c.created).desc()))
     return records.target_options(records.targets_in(reader), (row["target_key"] for row in rows))
 
 

@@ -10,11 +10,13 @@ import sqlalchemy as sa
 from tunesmith.dashboards import charts, columns, wording
 from tunesmith.dashboards.changes import change_columns, change_row, ratio_column, ratio_row
 from tunesmith.dashboards.comparison import THRESHOLD, Comparison, compare
-from tunesmith.dashboards.measurements import direction_of, links_of, targets_of
+from tunesmith.dashboards.measurements import NONE_FINISHED, direction_of, links_of, targets_of
 from tunesmith.dashboards.reader import Query, Reader, Row
 from tunesmith.dashboards.view import Column, Figure, Listed, Parameters, Section, View
+from tunesmith.storage.benchmarks import IS_FINISHED
 from tunesmith.storage.schema import benchmarks, measurements
 
+_KIND = "Benchmark history"
 _MOST_RUNS, _MOST_CELLS = 30, 1200  # on a page; comparing takes time for each cell
 _RUN = columns.reference("benchmark", "benchmark_id", "Run")
 _COLUMNS = (
@@ -46,7 +48,7 @@ class _Entry:
 
 
 class _History:
-    """The latest first, by time, as an imported run has a later id than its age."""
+    """Finished runs, the latest first: by time, as an imported one has a later id than its age."""
 
     def __init__(self, reader: Reader, suite: str, target: str) -> None:
         self._reader, self._target = reader, target
@@ -57,7 +59,7 @@ class _History:
             benchmarks.c.label,
             benchmarks.c.git_commit.label("commit"),
             sa.select(sa.func.count()).where(*own).label("cells"),
-        ).where(benchmarks.c.suite == suite, sa.exists().where(*own))
+        ).where(benchmarks.c.suite == suite, IS_FINISHED, sa.exists().where(*own))
         self._runs = reader.rows(
             query.order_by(benchmarks.c.created.desc(), benchmarks.c.id.desc())
         )
@@ -100,7 +102,9 @@ class _History:
 
 def history_view(reader: Reader, parameters: Parameters) -> View:
     suite = parameters.text("suite")
-    target = parameters.choice("target", "Target", targets_of(reader, suite))
+    if not (targets := targets_of(reader, suite)):
+        return View(_KIND, suite, NONE_FINISHED)
+    target = parameters.choice("target", "Target", targets)
     history = _History(reader, suite, target.chosen)
     offset = parameters.offset("history", history.count, history.page_size)
     entries = history.entries(offset, history.page_size)
@@ -133,9 +137,9 @@ def history_view(reader: Reader, parameters: Parameters) -> View:
             if_empty="None.",
         ),
     ]
-    about = f"{wording.counted(history.count, 'run')} on {target.options[target.chosen]}."
+    about = f"{wording.counted(history.count, 'finished run')} on {target.options[target.chosen]}."
     links = {title: link for title, link in links_of(suite).items() if title != "History"}
-    return View("Benchmark history", suite, about, (), sections, links, [target])
+    return View(_KIND, suite, about, (), sections, links, [target])
 
 
 def _chart(entries: list[_Entry], direction: str, case: str) -> Figure:

@@ -62,7 +62,8 @@ def _facts(run: Row, rejected: int) -> Iterator[Fact]:
     state, tasks, done = run["state"], run["tasks"], run["tasks_done"]
     yield Fact("state", "State", state, str, run["stage"], columns.tone_of_state(state))
     if tasks:
-        yield Fact("tasks_done", "Tasks done", done, f"{{}} of {tasks}".format, filled=done / tasks)
+        filled = (done or 0) / tasks
+        yield Fact("tasks_done", "Tasks done", done, f"{{}} of {tasks}".format, filled=filled)
         yield columns.gain_fact("best_gain", "Best gain of a task", run["best_gain"])
     rate = wording.ratio(run["trials"], run["seconds"])
     pace = f"{wording.number(60 * rate)} a minute" if rate else None

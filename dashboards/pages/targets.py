@@ -3,10 +3,10 @@
 from tunesmith.dashboards import charts, wording
 from tunesmith.dashboards.changes import change_columns, change_row, ratio_interval, ratio_row
 from tunesmith.dashboards.comparison import compare
-from tunesmith.dashboards.measurements import links_of, targets_of
+from tunesmith.dashboards.measurements import NONE_FINISHED, links_of, targets_of
 from tunesmith.dashboards.reader import Reader, Row
 from tunesmith.dashboards.view import Fact, Figure, Listed, Parameters, Section, View
-from tunesmith.storage.benchmarks import latest_measurements
+from tunesmith.storage.benchmarks import IS_FINISHED, latest_measurements
 from tunesmith.storage.schema import benchmarks, measurements
 
 _KIND = "Two targets side by side"
@@ -28,14 +28,15 @@ _VERDICTS = {
 
 def targets_view(reader: Reader, parameters: Parameters) -> View:
     suite = parameters.text("suite")
-    targets = targets_of(reader, suite)
+    if not (targets := targets_of(reader, suite)):
+        return View(_KIND, suite, NONE_FINISHED)
     links = {title: link for title, link in links_of(suite).items() if title != _KIND}
     if len(targets) < 2:
-        about = f"It has run only on {next(iter(targets.values()))}. To add a target:"
+        about = f"It has finished a run only on {next(iter(targets.values()))}. To add a target:"
         return View(_KIND, suite, about, links=links, commands=_ELSEWHERE)
     a = parameters.choice("a", "A", targets)
     b = parameters.choice("b", "B", {key: targets[key] for key in targets if key != a.chosen})
-    own, target = benchmarks.c.suite == suite, measurements.c.target_key
+    own, target = (benchmarks.c.suite == suite) & IS_FINISHED, measurements.c.target_key
     on_a, on_b = (latest_measurements(reader, own, target == side.chosen) for side in (a, b))
     found = compare(on_a, on_b)
     rows = [
@@ -51,8 +52,8 @@ def targets_view(reader: Reader, parameters: Parameters) -> View:
     section = Section(
         "cells",
         "Cell by cell",
-        "Each cell's latest measurement on each. The chart has those that differ most, each on a "
-        "scale of its own.",
+        "Each cell's latest measurement in a finished run. The chart has those that differ most, "
+        "each on a scale of its own.",
         Listed(rows),
         change_columns("A", "B"),
         [_chart(timed)] if (timed := [row for row in rows if row["ratio"]]) else [],

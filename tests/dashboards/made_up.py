@@ -84,7 +84,7 @@ def add_ceilings(journal, target=BIG, **rates):
         journal.add_trial(task, TrialRecord("final", {}, "ok", seconds=1 / rate))
 
 
-def bench(place, times, target=BIG, suite="norms", label=None):
+def bench(place, times, target=BIG, suite="norms", label=None, ending="finished"):
     """`times` has each case's seconds by provider. Text stands for a failure's reason."""
     log = BenchmarkLog(Database(place, writable=True), suite, label, label)
     rows = []
@@ -104,7 +104,8 @@ def bench(place, times, target=BIG, suite="norms", label=None):
             timed = {"status": "ok", "seconds": seconds, "samples": samples, "bytes": 1e9}
             rows.append(row | timed | ends)
     log.put(target, rows)
-    log.end("finished", 1.0)
+    if ending:
+        log.end(ending, 1.0)
 
 
 def everything_named(place, text):

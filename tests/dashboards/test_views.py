@@ -186,7 +186,7 @@ def test_a_thinned_chart_keeps_the_best_trial_and_its_download_has_all(place, mo
 
 def test_pages_of_a_table_have_each_row_once_and_downloads_have_all(place, monkeypatch):
     monkeypatch.setattr("tunesmith.dashboards.reader._AT_ONCE", 7)
-    monkeypatch.setattr("tunesmith.dashboards.downloads._AT_ONCE", 4)
+    monkeypatch.setattr("tunesmith.storage.batches._SIZE", 4)
     add_task(start(place), "mm", [screen(1.0, n=f"<{n}>") for n in range(25)])
     site = Site(place)
     pages = [site.get(f"run?id=1&trials_page={page}").text for page in (1, 2, 3, 99)]
@@ -232,6 +232,24 @@ def test_history_marks_what_got_slower_or_broke_and_nothing_else(place):
     sides = site.json(f"targets?suite=norms&a={BIG.key}")["cells"]
     assert pick(sides, "case", "ratio", "verdict")[0] == ("a", approx(6), "A is faster")
     assert pick(site.json("benchmarks")["suites"], "runs", "latest_id") == [(4, 4)]
+
+
+@pytest.mark.parametrize("ending", [None, "interrupted"])
+def test_an_unfinished_benchmark_run_is_compared_with_nothing(db, site, ending):
+    bench(db, {"a": {"ours": 50.0}}, ending=ending)
+    for page in ("history", "targets"):
+        assert "No run of it has finished" in site.get(f"{page}?suite=norms").text
+    bench(db, {"a": {"ours": 1.0}})
+    bench(db, {"b": {"ours": 1.0}}, ending=ending)  # it lacks the cell that then gets slower
+    bench(db, {"a": {"ours": 2.0}})
+    bench(db, {"a": {"ours": 50.0}}, SMALL, ending=ending)
+    assert "only on Big" in site.get("targets?suite=norms").text
+    history = site.json("history?suite=norms")["history"]
+    assert pick(history, "benchmark_id", "regressions") == [(4, 1), (2, 0)]
+    bench(db, {"a": {"ours": 6.0}}, SMALL)
+    bench(db, {"a": {"ours": 50.0}}, SMALL, ending=ending)
+    sides = site.json(f"targets?suite=norms&a={BIG.key}")["cells"]
+    assert pick(sides, "case", "ratio") == [("a", approx(3))]
 
 
 def test_a_large_suites_history_is_charted_whole_and_checked_a_page_at_a_time(
