@@ -1,13 +1,13 @@
 """Everything that is read back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from tunesmith.storage import misses, revocations
+from tunesmith.storage import misses, revocations, schema
 from tunesmith.storage.database import Database
 from tunesmith.storage.records import (
     MISS,
@@ -23,6 +23,7 @@ from tunesmith.storage.repeating import repeated
 from tunesmith.storage.schema import (
     decisions,
     plan_is_in_force,
+    plan_is_newest,
     plan_sites,
     plans,
     runs,
@@ -44,10 +45,12 @@ def _records(
     query: sa.Select[Any],
     given: dict[str, Any] | None = None,
 ) -> list[Record]:
-    names = [field.name for field in fields(kind)]
     with database.read() as connection:
-        rows = connection.execute(query, given).mappings()
-        return [kind(**{name: row[name] for name in names}) for row in rows]
+        return [_record(kind, row) for row in connection.execute(query, given).mappings()]
+
+
+def _record(kind: type[Record], row: Mapping[Any, Any]) -> Record:
+    return kind(**{name: row[name] for name in kind.__dataclass_fields__})
 
 
 def current_plan(database: Database, target_key: str, graph_key: str) -> PlanRecord | None:
@@ -84,6 +87,33 @@ def targets_with_plan(database: Database, graph_key: str) -> list[dict[str, Any]
         return list(connection.scalars(query))
 
 
+@repeated
+def is_withdrawn(database: Database, target_key: str, graph_key: str) -> bool:
+    """Its newest plan, if it has any."""
+    query = sa.select(schema.column(plans.c.withdrawn, database.format)).where(
+        plans.c.graph_key == graph_key, plans.c.target_key == target_key, plan_is_newest
+    )
+    with database.read() as connection:
+        return bool(connection.scalar(query))
+
+
+@repeated
+def unfinished_run(
+    database: Database, target_key: str, graph_key: str
+) -> tuple[int, str | None] | None:
+    """The id and ending of the latest that set out to tune this graph or kernel."""
+    graphs = schema.column(runs.c.graphs, database.format)
+    query = sa.select(runs.c.id, runs.c.ending, graphs).where(
+        runs.c.ending.is_distinct_from("finished"), sa.cast(graphs, sa.Text).contains(graph_key)
+    )
+    with database.read() as connection:
+        for run, ending, its_graphs in connection.execute(query.order_by(runs.c.id.desc())).all():
+            places = ((each["target_key"], each["graph_key"]) for each in its_graphs or ())
+            if (target_key, graph_key) in places:
+                return run, ending
+    return None
+
+
 def plans_in_force(
     database: Database, label: str | None = None, only_choice: str | None = None
 ) -> list[tuple[PlanRecord, dict[str, Any]]]:
@@ -93,10 +123,9 @@ def plans_in_force(
     if only_choice:  # by its text, which spares parsing the plans of every graph
         query = query.where(sa.cast(plans.c.choices, sa.Text).startswith(f'{{"{only_choice}":'))
     query = query if label is None else query.where(plans.c.label == label)
-    names = [field.name for field in fields(PlanRecord)]
     with database.read() as connection:
         rows = connection.execute(query.order_by(plans.c.id.desc())).mappings()
-        return [(PlanRecord(**{n: row[n] for n in names}), row["description"]) for row in rows]
+        return [(_record(PlanRecord, row), row["description"]) for row in rows]
 
 
 @repeated
@@ -136,10 +165,9 @@ def latest_run(database: Database) -> int | None:
 def tasks_screened_in(database: Database, run: int) -> dict[int, TaskRecord]:
     screened = sa.select(trials.c.task_id).filter_by(run_id=run, stage="screen")
     query = database.select(tasks).where(tasks.c.id.in_(screened)).order_by(tasks.c.id)
-    names = [field.name for field in fields(TaskRecord)]
     with database.read() as connection:
         rows = connection.execute(query).mappings()
-        return {row["id"]: TaskRecord(**{name: row[name] for name in names}) for row in rows}
+        return {row["id"]: _record(TaskRecord, row) for row in rows}
 
 
 @repeated

@@ -10,7 +10,8 @@ from alembic import command as alembic
 
 from tests.storage.contents import everything, in_force, kernel_winners
 from tunesmith.lookup.service import Lookup
-from tunesmith.storage import location, migrations, queries, schema
+from tunesmith.storage import location, migrations, misses, queries, schema
+from tunesmith.storage.benchmarks import latest_measurements
 from tunesmith.storage.database import Database
 from tunesmith.storage.merging import merge
 
@@ -52,6 +53,8 @@ def test_a_database_of_the_first_format_opens_whole(released, command, tmp_path)
         assert queries.current_plan(database, "target", "graph").label == "forward"
         assert queries.targets_with_plan(database, "graph") == [{"device": "cpu"}]
         assert len(queries.plans_in_force(database)) == 1
+        assert not queries.is_withdrawn(database, "target", "graph")
+        assert queries.unfinished_run(database, "target", "graph") is None
         assert queries.tasks_screened_in(database, 1)[1].label == "mm"
         assert "train.py" in command("status", released, text=True)
 
@@ -67,6 +70,35 @@ def test_a_database_of_the_second_format_opens_whole(released, command, tmp_path
         assert "missed_forward" in command("status", place, text=True)
     after = everything(released)
     assert all(after[name] == before[name] for name in before.keys() - {"tasks"})
+
+
+@pytest.mark.parametrize("revision", ["0005"])
+def test_a_database_of_the_fifth_format_opens_whole(released, tmp_path):
+    before = everything(released)
+    assert all(before.values())
+    merge(Database(released), Database(copy := tmp_path / "copy.db", writable=True))
+    for place, writable in [(released, False), (released, True), (copy, False)]:
+        database, stored = Database(place, writable=writable), everything(place)
+        assert (in_force(place), in_force(place, "revoked")) == ({"mm": "split"}, None)
+        assert kernel_winners(place) == {8: "small"}
+        run = stored["runs"][3]
+        assert (run.graphs[0]["calls"], run.progress["best_gain"], run.process["pid"]) == (
+            3,
+            2,
+            100,
+        )
+        assert run.spent["pools"][0]["activities"] == {"building": 1.5}
+        assert stored["tasks"][3].demands == {"bandwidth": 4096}
+        assert stored["listings"] == [(4, "stock's code", "the winner's code")]
+        (miss,) = misses.in_states(database, ["pending"])
+        assert (miss.label, miss.count, miss.sizes) == ("missed_forward", 2, [[8], [64]])
+        assert misses.definition_of(database, miss) == {"measured": 1}
+        timed, failed = latest_measurements(database)
+        assert (timed["label"], timed["parameters"]) == ("after", {"rows": 8})
+        assert (min(timed["samples"]), min(timed["yardsticks"])) == (0.00196, 0.0005)
+        assert failed["reason"] == "it raises"
+    after = everything(released)
+    assert {name: after[name] for name in before} == before
 
 
 def test_a_program_that_began_before_a_migration_sees_later_revocations(released, command):

@@ -4,6 +4,7 @@ from tunesmith.capture.portions import Portion, portions
 from tunesmith.capture.workload import CapturedGraph, Workload
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.report.kernels import kernel_reports
+from tunesmith.report.no_plan import why_no_plan
 from tunesmith.report.rejections import rejections_in
 from tunesmith.report.result import GraphReport, SiteReport
 from tunesmith.report.units import gain
@@ -39,7 +40,7 @@ def _graph_report(database: Database | None, portion: Portion, rules: Rules) -> 
     if database is None:
         return miss("the database does not exist yet")
     if stored is None:
-        return miss(_why_no_plan(database, captured))
+        return miss(why_no_plan(database, captured.target, captured.key) or _untuned(captured))
     try:
         plan = Plan.from_json(stored.choices)
         plan.rewrites(rules)
@@ -65,14 +66,10 @@ def _coverage(portion: Portion, plan: Plan) -> str | None:
     return f"{tuned}; the plan wins for {span.won}, which {inside} of these calls are in"
 
 
-def _why_no_plan(database: Database, captured: CapturedGraph) -> str:
-    others = queries.targets_with_plan(database, captured.key)
-    if not others and captured.seen:
+def _untuned(captured: CapturedGraph) -> str:
+    if captured.seen:
         return f"it has not been tuned for the dynamic sizes {captured.seen.range}"
-    if not others:
-        return "it has not been tuned with these operators, sizes, types and options"
-    nearest = min(map(captured.target.differences, others), key=len)
-    return f"it was tuned for another target: {'; '.join(nearest)}"
+    return "it has not been tuned with these operators, sizes, types and options"
 
 
 def _site_report(

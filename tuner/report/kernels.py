@@ -7,6 +7,7 @@ from tunesmith.handwritten import stored
 from tunesmith.handwritten.captured import CapturedLaunch
 from tunesmith.handwritten.plan import NOT_REACHED, Entry, KernelPlan, usable
 from tunesmith.handwritten.site import Site
+from tunesmith.report.no_plan import why_no_plan
 from tunesmith.report.rejections import rejections_in
 from tunesmith.report.result import GraphReport, Rejection, SiteReport
 from tunesmith.report.units import gain
@@ -108,10 +109,8 @@ def _why_no_entry(database: Database, site: Site, plan: KernelPlan) -> str:
     if plan.entries:
         tuned = ", ".join(dict.fromkeys(str(entry.covers) for entry in plan.entries))
         return f"it was tuned for other sizes: {tuned}"
-    if others := queries.targets_with_plan(database, site.plan_key):
-        if nearest := min(map(site.target.differences, others), key=len):
-            return f"it was tuned for another target: {'; '.join(nearest)}"
-        return "its plan cannot be used: it is malformed"
+    if why := why_no_plan(database, site.target, site.plan_key):
+        return why
     namesakes = [each.plan for each in stored.kernel_plans(database, site.name)]
     same = [each for each in namesakes if each.identity == site.identity]
     if namesakes and not same:

@@ -1,4 +1,4 @@
-"""Results and status as tables. All text goes in as `Text`, so none of it is read as markup."""
+"""Terminal tables, and a result as one. All text goes in as `Text`, so none is read as markup."""
 
 import io
 import sys
@@ -87,7 +87,8 @@ def _graph_view(graph: GraphReport, explaining: bool) -> Iterator[RenderableType
 
 
 def _site_row(site: SiteReport) -> list[object]:
-    won = site.winner or site.choice
+    # With no plan, what its search has found is not known here.
+    won = site.winner or (site.choice if site.hit or site.note else "-")
     instead = f"; {site.choice} is used" if site.choice not in (won, "stock") else ""
     return [
         site.site,
