@@ -114,6 +114,15 @@ def test_a_lookup_waits_for_a_free_connection_and_keeps_none(server, place):
     assert all(each.stored_choices(TARGET.key, ["graph"]) for each in lookups)
 
 
+def test_a_lookup_that_is_refused_keeps_no_connection_either(server, place):
+    tune_graph(place, mm="fast")
+    server.execute(f"create role barred login connection limit 1 password '{server.password}'")
+    server.execute("grant select on tunesmith_version to barred", place)
+    for lookup in [Lookup(place.replace("owner", "barred")) for _ in range(2)]:
+        with pytest.raises(StorageError, match="permission denied for table plans"):
+            lookup.stored_choices(TARGET.key, ["graph"])
+
+
 def test_a_wrong_password_is_refused_and_not_shown(server, place):
     with pytest.raises(StorageError, match="password authentication failed") as refusal:
         Database(place.replace(server.password, "hunter2"), writable=True)

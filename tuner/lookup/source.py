@@ -42,9 +42,7 @@ class Source:
 
         def asking() -> None:
             try:
-                found = question(database := self._opened())
-                database.disconnect()  # a fleet outnumbers a server's connections
-                answer.set_result(found)
+                answer.set_result(self._answer(question))
             except Exception as error:
                 answer.set_exception(error)
 
@@ -73,6 +71,13 @@ class Source:
             if found := [plans[key].choices for key in family if key in plans]:
                 return place, found
         return 0, []
+
+    def _answer(self, question: Callable[[Database], T]) -> T:
+        try:
+            return question(self._opened())
+        finally:
+            if self._database:
+                self._database.disconnect()  # a fleet outnumbers a server's connections
 
     def _opened(self) -> Database:
         # An older format may have been migrated since, and a plan withdrawn.
