@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tunesmith.commands.shared import Db, Json, print_json, say
+from tunesmith.commands.shared import MOST_ID, Db, Json, print_json, say
 from tunesmith.errors import TunesmithError
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from tunesmith.storage.database import Database
 
 commands = typer.Typer()
-_MOST = 2**63 - 1  # that a database takes
 _SHOWN = 50
 
 
@@ -37,7 +36,7 @@ def status(
     limit: Annotated[
         int | None,
         typer.Option(
-            min=1, max=_MOST, help=f"Of plans, runs and misses. Default: {_SHOWN}; in JSON, all."
+            min=1, max=MOST_ID, help=f"Of plans, runs and misses. Default: {_SHOWN}; in JSON, all."
         ),
     ] = None,
     as_json: Json = False,
@@ -47,7 +46,7 @@ def status(
     from tunesmith.report.tables import show
     from tunesmith.storage.database import Database
 
-    found = status_of(Database(db), limit or (_MOST if as_json else _SHOWN))
+    found = status_of(Database(db), limit or (MOST_ID if as_json else _SHOWN))
     print_json(found) if as_json else show(status_view(found))
 
 
@@ -57,10 +56,10 @@ def revoke(
         str | None, typer.Argument(metavar="[KERNEL]", help="A Triton kernel's name.")
     ] = None,
     decision: Annotated[
-        int | None, typer.Option(min=1, max=_MOST, help="Its number in `status`.")
+        int | None, typer.Option(min=1, max=MOST_ID, help="Its number in `status`.")
     ] = None,
     run: Annotated[
-        int | None, typer.Option(min=1, max=_MOST, help="Its number in `status`.")
+        int | None, typer.Option(min=1, max=MOST_ID, help="Its number in `status`.")
     ] = None,
     db: Db = None,
     as_json: Json = False,
@@ -124,7 +123,7 @@ def export(
         bool, typer.Option("--per-channel", help="It has a scale for each channel.")
     ] = False,
     run: Annotated[
-        int | None, typer.Option(min=1, max=_MOST, help="For landscape. Default: the latest.")
+        int | None, typer.Option(min=1, max=MOST_ID, help="For landscape. Default: the latest.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace what differs.")] = False,
     as_json: Json = False,

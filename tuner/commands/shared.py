@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+MOST_ID = 2**63 - 1  # that a database takes
+
 Db = Annotated[
     str | None,
     typer.Option(metavar="URL|PATH", help="Default: TUNESMITH_DB, or a file in your data folder."),

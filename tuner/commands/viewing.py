@@ -6,11 +6,10 @@ from typing import Annotated
 
 import typer
 
-from tunesmith.commands.shared import Db, Json, print_json, say
+from tunesmith.commands.shared import MOST_ID, Db, Json, print_json, say
 from tunesmith.errors import TunesmithError
 
 commands = typer.Typer()
-_MOST = 2**63 - 1  # that a database takes
 
 
 @commands.command()
@@ -48,11 +47,11 @@ def report(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.html", help="To write.")],
     run: Annotated[
         int | None,
-        typer.Option(min=1, max=_MOST, help="Its number in `status`. Default: the latest."),
+        typer.Option(min=1, max=MOST_ID, help="Its number in `status`. Default: the latest."),
     ] = None,
     benchmark: Annotated[
         int | None,
-        typer.Option(min=1, max=_MOST, help="A run of `bench`, in place of a tuning run."),
+        typer.Option(min=1, max=MOST_ID, help="A run of `bench`, in place of a tuning run."),
     ] = None,
     db: Db = None,
     as_json: Json = False,

@@ -78,7 +78,7 @@ class Loader:
 
 
 def sizes_in(name: str) -> dict[str, int]:
-    """None, if the file was renamed."""
+    """Empty, if the file was renamed."""
     found = re.match(r"E=([0-9]{1,9}),N=([0-9]{1,9})\b", name)
     return {EXPERTS: int(found[1]), WIDTH: int(found[2])} if found else {}
 
