@@ -4,9 +4,11 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from typing import Any
 
+from tunesmith.workers import health
 from tunesmith.workers.errors import Lost, TrialError
 from tunesmith.workers.holdings import Holdings, Step
 from tunesmith.workers.jobs import Job, Tenant
@@ -44,6 +46,15 @@ class Device:
         """Its memory is freed before the next job."""
         self._holdings.evict(tenant)
 
+    async def require_working(self) -> None:
+        """Raises Lost if the device has failed."""
+        job = Job(partial(health.try_out, self._worker.device), health.LIMIT, "setting up")
+        try:
+            with suppress(TrialError):  # which is the answer only on a device that works
+                await self.submit(job)
+        except Lost as lost:
+            raise Lost(str(lost)) from None
+
     async def _serve(self) -> None:
         batch: list[Job] = []
         try:
@@ -77,12 +88,13 @@ class Device:
     async def _run(self, batch: list[Job]) -> None:
         """Jobs that are left unsettled are tried again."""
         worker = self._worker
-        if any(job.setbacks.deaths for job in batch):
-            await worker.require_alive()  # or the death of one node could count several times
         worker.retire_if_old()
+        is_fresh = worker.calls == 0
+        if any(job.setbacks.deaths for job in batch):  # or one node's end could count several times
+            await worker.require_alive()
+            await self._give_up_if_failed(is_suspicious=False)
         if self._holdings.generation != worker.generation:
             self._holdings = Holdings(worker.generation)
-        is_fresh = worker.calls == 0
         steps = self._holdings.preparations(batch, tidy=True)
         if not (self._quiet and batch[0].needs_quiet):
             await self._take_steps([*steps, *map(Step.of, batch)], batch, is_fresh)
@@ -109,8 +121,16 @@ class Device:
                 batch.insert(0, suspect)
                 suspect.expected_seconds = math.inf
             else:
+                if reply.is_fatal and not answer.is_out_of_memory:
+                    await self._give_up_if_failed(is_suspicious=True)
                 for job in step.jobs:
                     job.settle(answer)
             if reply.is_fatal:
                 return False
         return True
+
+    async def _give_up_if_failed(self, *, is_suspicious: bool) -> None:
+        """Its team then tries it once more, with a new worker, before it is left out."""
+        if fault := await health.device_fault(self._worker):
+            self._worker.stop(lost := Lost(fault, is_suspicious=is_suspicious))
+            raise lost

@@ -111,7 +111,7 @@ class Roster:
             member.teams = [Team(member.node, share, self._commons) for share in shares]
             async with asyncio.TaskGroup() as tasks:
                 for team in member.teams:
-                    tasks.create_task(self._keep(team, member.node))
+                    tasks.create_task(self._keep(team, member))
         member.may_have_device = False
 
     async def _require_versions(self, member: _Member) -> None:
@@ -122,15 +122,15 @@ class Roster:
                 member.state = str(lost)
                 await asyncio.sleep(REST_SECONDS)
 
-    async def _keep(self, team: Team, node: Node) -> None:
-        disk_rest, keeper = _FIRST_DISK_REST, asyncio.current_task()
+    async def _keep(self, team: Team, member: _Member) -> None:
+        node, disk_rest, keeper = member.node, _FIRST_DISK_REST, asyncio.current_task()
         assert keeper
         while not keeper.cancelling():  # a task group that is failing swallows a cancellation
             started = time.monotonic()
             try:
                 await asyncio.create_task(team.work())
             except Unfit as unfit:
-                team.state = self._leave_out(node, unfit)
+                team.state = self._leave_out(node, unfit, is_whole=len(member.teams) == 1)
                 return
             except DiskFull as full:
                 if time.monotonic() - started > _MOST_DISK_REST:
@@ -143,9 +143,9 @@ class Roster:
                 team.state = str(lost)
                 await asyncio.sleep(REST_SECONDS)
 
-    def _leave_out(self, node: Node, unfit: Unfit) -> str:
+    def _leave_out(self, node: Node, unfit: Unfit, *, is_whole: bool = True) -> str:
         if node.cores or node.gpus:  # a head that offers nothing is no news
-            self._tell(node, f"is left out: {unfit}")
+            self._tell(node, f"{'is' if is_whole else 'has a GPU'} left out: {unfit}")
         return str(unfit)
 
     def _tell(self, node: Node, news: str) -> None:

@@ -11,6 +11,7 @@ from typing import NoReturn
 from tunesmith.devices import device_type, is_accelerator
 from tunesmith.workers.device import Device
 from tunesmith.workers.errors import DiskFull, Lost, TrialError, Unfit
+from tunesmith.workers.health import device_fault
 from tunesmith.workers.jobs import UNSCALED_LIMIT, Job
 from tunesmith.workers.memory import free_bytes
 from tunesmith.workers.nodes import Node
@@ -80,6 +81,7 @@ class Team:
             on_gpu = is_accelerator(commons.target.device)
             device = Device(worker, None if on_gpu else partial(commons.workshops.quiet, shop))
             if on_gpu:
+                shop.require_working_device = device.require_working
                 tasks.create_task(self._spare_gpu_memory(device, builders))
             self.state = "timing and building"
             commons.seats.add(device)
@@ -96,6 +98,8 @@ class Team:
         except TrialError as error:
             reason = error.reason.removeprefix("RuntimeError: ")
             raise (Lost if error.was_killed else Unfit)(reason) from None
+        if fault := await device_fault(worker):
+            raise Unfit(fault)
 
     async def _keep_builder(
         self, needs: Needs, gpus: str, shop: Workshop, is_fit: asyncio.Event | None

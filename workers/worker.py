@@ -72,6 +72,7 @@ class Worker:
         is_builder: bool,
     ) -> None:
         self._actor = _actor_class().options(**needs, **node.placement).remote(recipe)
+        self.device = recipe.device
         self._node = node
         self._ended: asyncio.Future[Lost] = asyncio.get_running_loop().create_future()
         self._watching: asyncio.Task[None] | None = None
@@ -141,8 +142,8 @@ class Worker:
             self._actor.replace_process.remote()
         self._forget()
 
-    def stop(self) -> None:
-        self._end(Lost("its worker was stopped"))
+    def stop(self, why: Lost | None = None) -> None:
+        self._end(why or Lost("its worker was stopped"))
 
     def _reply(self, call: Call, status: Status, data: bytes | str, seconds: float) -> Reply:
         self._spent[call.activity] += seconds

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from tunesmith.workers.errors import ClusterError
+from tunesmith.workers.errors import ClusterError, TrialError
 from tunesmith.workers.worker import Worker
 
 
@@ -19,6 +19,7 @@ class Workshop:
     idle: list[Worker] = field(default_factory=list)  # the warmest last
     building: int = 0
     silence: asyncio.Event | None = None  # while its device wants to time; set once it may
+    require_working_device: Callable[[], Awaitable[None]] | None = None  # raises Lost
 
 
 Loan = tuple[Workshop, Worker]
@@ -66,6 +67,11 @@ class Workshops:
         self._hand_out()
         try:
             yield (await waiter)[1]
+        except TrialError as error:  # a build that uses a failed device is not to blame
+            shop, _ = waiter.result()
+            if needs_device and error.may_be_inherited and shop.require_working_device:
+                await shop.require_working_device()
+            raise
         finally:
             if not waiter.cancel() and not waiter.cancelled() and not waiter.exception():
                 self._take_back(*waiter.result())

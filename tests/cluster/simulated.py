@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from tunesmith.workers.protocol import Baseline, Build, Outcome
 
 MODEL, SLOWNESS = "SIMULATED_MODEL", "SIMULATED_SLOWNESS"  # a node's environment says what it is
+FAILURE = "SIMULATED_FAILURE"  # names a file; once that exists, the device has failed
 HANG = "hang"  # the next screen that finds this file in its temporary folder never ends
 _DISK = os.environ.get("TMPDIR", "/tmp")  # tempfile would look for another if this is full
 _ARTIFACT = bytes(20_000)  # about a zipped cubin
@@ -27,6 +28,7 @@ class SimulatedTarget:
     device: str
     model: str = "simulated device"
     threads: int | None = None
+    failure: str = ""
 
     @property
     def key(self):
@@ -34,7 +36,7 @@ class SimulatedTarget:
 
     @property
     def environment(self):
-        return {"PYTHONPATH": str(Path(__file__).parents[2])}
+        return {"PYTHONPATH": str(Path(__file__).parents[2]), FAILURE: self.failure}
 
     def to_json(self):
         return asdict(self)
@@ -66,10 +68,16 @@ class ReplayedProblem:
     special_cases = ()
 
 
+def use_device():
+    if os.path.exists(os.environ[FAILURE]):
+        raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+
+
 class ReplayedBench:
     checking_seconds = 0.0
 
     def __init__(self, problem, artifact, *, is_cramped):
+        use_device()
         self.device, self._stock = problem.device, problem.baseline
         self._loaded = {self._stock.key: self._stock}
         self._slowness = float(os.environ.get(SLOWNESS, 1))
@@ -87,6 +95,7 @@ class ReplayedBench:
         return Baseline(self._run(self._stock, _SCREEN_ROUNDS), None)
 
     def screen(self, key, *, special=False):
+        use_device()
         if (order := Path(_DISK, HANG)).exists():
             order.unlink()
             time.sleep(10**6)
@@ -120,11 +129,10 @@ class ReplayedBench:
 
 def warm_up(device):
     """In a worker only: these stand in for the modules that need torch."""
+    kind = SimpleNamespace(synchronize=use_device, try_out=use_device)
     sys.modules.update(
         {
-            f"tunesmith.devices.{device}": SimpleNamespace(
-                TYPE=SimpleNamespace(synchronize=lambda: None)
-            ),
+            f"tunesmith.devices.{device}": SimpleNamespace(TYPE=kind),
             "tunesmith.workers.bench": SimpleNamespace(Bench=ReplayedBench),
             "tunesmith.workers.memory": SimpleNamespace(free_bytes=lambda device: 1 << 40),
         }

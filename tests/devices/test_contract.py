@@ -28,6 +28,7 @@ def device(request):
 @pytest.mark.parametrize("name", DEVICES)
 def test_its_constants_are_whole_even_where_it_is_absent(name):
     kind = device_type(name)
+    assert kind.name == name
     assert 0 < kind.least_gain < 0.1
     assert kind.heat_size >= 2
     assert isinstance(kind.runs_triton, bool)
@@ -37,7 +38,8 @@ def test_its_constants_are_whole_even_where_it_is_absent(name):
     assert isinstance(attrgetter(kind.matmul_settings)(torch.backends).fp32_precision, str)
 
 
-def test_it_is_counted_and_its_tensors_lead_to_its_target(device):
+def test_it_works_and_its_tensors_lead_to_its_target(device):
+    device_type(device).try_out()
     assert device_type(device).count() > 0
     tensors = torch.ones(1), torch.ones(1, device=device)
     assert Target.among(each.device for each in tensors) == Target.current(device)

@@ -11,13 +11,14 @@ from types import ModuleType
 import psutil
 import pytest
 
-from tests.cluster.simulated import Replayed, ReplayedProblem, SimulatedTarget
+from tests.cluster.simulated import Replayed, ReplayedProblem, SimulatedTarget, use_device
 from tunesmith.target import Target, one_of_each_kind
+from tunesmith.workers import roster
 from tunesmith.workers.contest import contest
 from tunesmith.workers.errors import ClusterError, TrialError
 from tunesmith.workers.nodes import Node
 from tunesmith.workers.pool import Pool
-from tunesmith.workers.shares import shares_of
+from tunesmith.workers.shares import Share, shares_of
 
 CPU = SimulatedTarget("cpu", threads=1)
 
@@ -86,6 +87,42 @@ def test_two_jobs_never_time_on_one_cpu(light_pool, run):
     early, pid = run(take_turns())
     assert not early
     assert pid != os.getpid()
+
+
+@pytest.mark.parametrize("fails_in_build", [False, True])
+def test_no_variant_is_blamed_for_a_gpu_that_has_failed(
+    ray_address, run, monkeypatch, tmp_path, fails_in_build
+):
+    @dataclass(frozen=True)
+    class Variant(Replayed):
+        builds_beside_device = True
+
+        def build(self):
+            if self.key == "guilty":
+                raise RuntimeError("CUDA error: an illegal memory access")
+            if fails_in_build:
+                use_device()
+            return Replayed.build(self)
+
+    free, failure, said = {"num_cpus": 0}, tmp_path / "failure", asyncio.Queue()
+    monkeypatch.setattr(roster, "shares_of", lambda *_: [Share(free, [free])])
+    target = SimulatedTarget("cuda", failure=str(failure))
+
+    async def trials(pool):
+        async with contest(pool, ReplayedProblem("cuda", Replayed("stock", (1e-4,)))) as seated:
+            await seated.open()
+            assert (await seated.screen(Variant("guilty", (1e-4,)))).status == "failed"
+            with pytest.raises(TrialError, match="SIGABRT"):
+                await pool.inspect(os.abort)
+            failure.touch()
+            innocent = asyncio.ensure_future(seated.screen(Variant("innocent", (1e-4,))))
+            news = asyncio.ensure_future(said.get())
+            await asyncio.wait([innocent, news], timeout=60, return_when=asyncio.FIRST_COMPLETED)
+            assert innocent.cancel(), innocent.result()  # it waits for another device
+            return news.result()
+
+    with Pool(target, say=said.put_nowait) as pool:
+        assert "is left out: its device has failed (RuntimeError: CUDA" in run(trials(pool))
 
 
 @pytest.mark.parametrize(

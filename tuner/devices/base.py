@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
 from tunesmith.devices import Timing
@@ -37,6 +38,7 @@ class Timer(Protocol):
 class DeviceType(ABC):
     """Its methods are about the process's current device. Its module must not open one."""
 
+    name: str
     least_gain: float  # two builds of one program differ by this, from where code and data land
     heat_size: int  # how many of a task's leaders are timed together
     runs_triton: bool
@@ -75,6 +77,11 @@ class DeviceType(ABC):
     @abstractmethod
     def conditions(self) -> Reading:
         """Its clocks and what holds them back, as JSON. That may be nothing."""
+
+    def try_out(self) -> None:
+        """Raises if it cannot do the simplest work."""
+        if torch.ones(1000, dtype=torch.int32, device=self.name).sum().item() != 1000:
+            raise RuntimeError("it gets a sum of ones wrong")
 
     def was_disturbed(self, before: Reading, after: Reading) -> bool:
         """Should what was timed between these readings be timed again?"""

@@ -16,6 +16,7 @@ from tunesmith.devices.base import Call, DeviceType, Reading
 
 
 class Cpu(DeviceType):
+    name = "cpu"
     least_gain = 0.03
     heat_size = 3  # builds wait while it runs
     runs_triton = False

@@ -24,6 +24,7 @@ _CLOCK_SHIFT = 1.1  # a GPU's boost moves by less on its own
 
 
 class Cuda(DeviceType):
+    name = "cuda"
     least_gain = 0.01
     heat_size = 8
     runs_triton = True
