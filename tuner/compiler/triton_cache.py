@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 
 from tunesmith.compiler import cubin
+from tunesmith.devices import device_type
 from tunesmith.digest import digest
 from tunesmith.workers.protocol import Build
 
@@ -32,7 +33,7 @@ _LAUNCH_SETTINGS = (
 
 def warm_up(device: str) -> None:
     """Do what every process's first compile would, without touching a GPU."""
-    if device == "cuda":
+    if device_type(device).runs_triton:
         from triton.runtime.cache import triton_key
 
         triton_key()  # hashes the whole compiler
