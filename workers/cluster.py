@@ -40,18 +40,18 @@ def cluster(address: str | None, folder: Path) -> Iterator[None]:
 
     options = {"logging_level": logging.ERROR, "log_to_driver": False}
     others = set(psutil.Process().children(recursive=True))
-    try:
-        # Ray would report each death of a worker on standard output, in the middle of our JSON.
-        with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None):
+    # Ray would report each death of a worker on standard output, in the middle of our JSON.
+    with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None):
+        try:
             if address:
                 _join(address, options)
             else:
                 _embed(folder, options)
             yield
-    finally:
-        started = set(psutil.Process().children(recursive=True)) - others
-        ray.shutdown()
-        kill_all(started)  # Ray's shutdown returns before its workers and agents have gone
+        finally:
+            started = set(psutil.Process().children(recursive=True)) - others
+            ray.shutdown()
+            kill_all(started)  # Ray's shutdown returns before its workers and agents have gone
 
 
 def _configure(address: str | None) -> None:
