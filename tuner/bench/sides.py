@@ -9,7 +9,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from tunesmith.errors import TunesmithError
-from tunesmith.storage.benchmarks import Row, benchmarked_targets, latest_measurements, runs_where
+from tunesmith.storage.benchmarks import (
+    IS_FINISHED,
+    Row,
+    benchmarked_targets,
+    latest_measurements,
+    runs_where,
+)
 from tunesmith.storage.database import Database
 from tunesmith.storage.schema import benchmarks, measurements
 
@@ -37,7 +43,7 @@ def measurements_of(
         options = " or ".join(f"{kind}:{text}" for kind in found)
         raise TunesmithError(f"'{name}' is ambiguous. Write {options}.", 2)
     kind, where = next(iter(found.items()))
-    rows = latest_measurements(database, *where, benchmarks.c.ending == _FINISHED)
+    rows = latest_measurements(database, *where, IS_FINISHED)
     if kind == "target" and len(keys := {row["target_key"] for row in rows}) > 1:
         targets = benchmarked_targets(database)
         options = "; ".join(f"{key} ({_words(targets[key])})" for key in sorted(keys))
