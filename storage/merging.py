@@ -27,6 +27,7 @@ from tunesmith.storage.schema import (
     tasks,
     trials,
 )
+from tunesmith.storage.trial_times import TrialTimes
 
 Row = dict[str, Any]
 Selection = Mapping[sa.Table, sa.ColumnElement[bool]]
@@ -74,11 +75,7 @@ class _Merger:
             self.added["misses"] += merge_misses(self._source, self._reader, self._writer)
         for batch in self._read(tasks, tasks.c.kind != MISS):
             self._add_tasks(batch)
-        with self._source.explained():
-            cited = set(self._reader.scalars(sa.select(decisions.c.trial_id)))
-        for batch in self._read(trials):
-            ids = self._add_results(trials, batch)
-            self._ids["trial_id"] |= {theirs: ids[theirs] for theirs in ids.keys() & cited}
+        self._add_trials()
         for batch in self._read(decisions):
             self._ids["decision_id"] |= self._add_results(decisions, batch)
         for batch in self._read(listings):
@@ -116,22 +113,42 @@ class _Merger:
         alike = tasks.c.key.in_([row["key"] for row in batch])
         self._ids["task_id"] |= self._add(tasks, batch, ["key", "target_key"], alike)
 
-    def _add_results(self, table: sa.Table, batch: list[Row]) -> dict[int, int]:
+    def _add_trials(self) -> None:
+        ends = sa.select(trials.c.run_id, sa.func.max(trials.c.id)).group_by(trials.c.run_id)
+        with self._source.explained():
+            cited = set(self._reader.scalars(sa.select(decisions.c.trial_id)))
+            last = {self._ids["run_id"].get(run): end for run, end in self._reader.execute(ends)}
+        times = TrialTimes(self._writer, last)  # or each batch would read all trials of its tasks
+        for batch in self._read(trials):
+            ids = self._add_results(trials, batch, times.around(batch))
+            self._ids["trial_id"] |= {theirs: ids[theirs] for theirs in ids.keys() & cited}
+
+    def _add_results(
+        self, table: sa.Table, batch: list[Row], *within: sa.ColumnElement[bool]
+    ) -> dict[int, int]:
         alike = sa.and_(
             *(table.c[n].in_({row[n] for row in batch}) for n in ("task_id", "created"))
         )
-        return self._add(table, batch, ["task_id", "run_id", "created", "variant"], alike)
+        return self._add(table, batch, ["task_id", "run_id", "created", "variant"], alike, *within)
 
     def _add(
-        self, table: sa.Table, batch: list[Row], names: Sequence[str], alike: sa.ColumnElement[bool]
+        self,
+        table: sa.Table,
+        batch: list[Row],
+        names: Sequence[str],
+        alike: sa.ColumnElement[bool],
+        *within: sa.ColumnElement[bool],
     ) -> dict[int, int]:
-        """Those that equal no stored row in the columns `names`. Returns our ids by theirs."""
+        """Those that equal no stored row in the columns `names`. Returns our ids by theirs.
+
+        Equal rows meet `alike`, and those that are stored already meet `within` too.
+        """
         ids = sa.select(table.c.id).where(alike).order_by(table.c.id)
 
         def identity(row: Mapping[Any, Any]) -> tuple[Any, ...]:
             return tuple([json.dumps(row[n]) if n == "variant" else row[n] for n in names])
 
-        stored = self._writer.execute(ids.add_columns(*table.c[*names])).mappings()
+        stored = self._writer.execute(ids.where(*within).add_columns(*table.c[*names])).mappings()
         ours = {identity(row): row["id"] for row in stored}
         theirs = [(identity(row), row) for row in batch]
         if new := [(key, row) for key, row in theirs if key not in ours]:

@@ -24,7 +24,7 @@ from tunesmith.storage import batches, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import StorageError
 from tunesmith.storage.merging import merge
-from tunesmith.storage.records import PlanRecord, SiteRecord
+from tunesmith.storage.records import PlanRecord, SiteRecord, TaskRecord, TrialRecord
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +53,16 @@ def test_everything_arrives_once_by_any_route(new_place, db, command, tmp_path):
         ("mm", "fast"),
         ("conv", "theirs"),
     ]
+
+
+def test_runs_that_went_on_since_their_last_import_add_only_their_later_trials(place, db):
+    journals, into = [journal_at(db), journal_at(db)], Database(place, writable=True)
+    task = journals[0].add_task(TARGET, TaskRecord("mm", "site", "mm", {}))
+    for turns in ([0, 1, 1, 1, 1, 0, 1], [1, 0, 0, 0, 1]):
+        for turn in turns:
+            journals[turn].add_trial(task, TrialRecord("screen", variant("same"), "ok"))
+        assert merge(Database(db), into)["trials"] == len(turns)
+    assert everything(place)["trials"] == everything(db)["trials"]
 
 
 def test_imports_at_the_same_time_double_nothing(place, db):
