@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from tunesmith.compiler.fakes import fake_mode
 from tunesmith.graph import operators
 from tunesmith.graph.evaluate import call, evaluate
-from tunesmith.graph.ir import GETITEM, Graph, Node
+from tunesmith.graph.ir import Graph, Node
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.pending.errors import NotHere
 
@@ -35,7 +35,7 @@ def check_operators(graph: Graph) -> None:
             raise ValueError("a node reads one that does not come before it")
         if node.is_input and (node.operands or isinstance(node.result, tuple)):
             raise ValueError("an input is malformed")
-        if not (node.is_input or node.opaque or node.op == GETITEM):
+        if node.is_call:
             _check_call(node)
 
 

@@ -18,5 +18,6 @@ def why_no_plan(database: Database, target: Target, key: str) -> str | None:
         case run, _:
             return f"run {run} began to tune it, but has confirmed no plan: tune again to go on"
     if differences:
-        return f"it was tuned for another target: {'; '.join(min(differences, key=len))}"
+        nearest = min(differences, key=len)
+        return f"it was tuned for another target: {'; '.join(nearest)}"
     return None
