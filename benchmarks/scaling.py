@@ -5,6 +5,7 @@
 Ray, PostgreSQL, the pool, the trial processes and the coordinator are real. A trial waits out the
 compile and run times that a landscape recorded. Each device has two builders and as many tasks as
 a lone one has, so with perfect scaling all sizes take the same time. 64 devices need 13 GB.
+A few searches take 15% more or less with their luck, so small sizes are a mean of several jobs.
 """
 
 import argparse
@@ -42,6 +43,7 @@ from tunesmith.workspace import workspace
 
 TARGET = SimulatedTarget("cuda")
 BUILDERS = 2  # for each device
+LEAST_DEVICE_JOBS = 4  # devices times jobs, in a row of the table
 # Two hundred workers start on few cores.
 PATIENT_RAY = {
     "RAY_worker_register_timeout_seconds": "900",
@@ -66,29 +68,31 @@ def task_of(kernel, place, shape, slower):
     return Task(record, TARGET, shape.space, problem, candidate, binaries=kernel)
 
 
-def tasks_of(landscapes, devices, arguments):
+def tasks_of(landscapes, job, devices, arguments):
     """Each device's are the same kernels and shapes, under new names: so nothing is shared."""
     for device in range(devices):
         for number in range(arguments.kernels):
             shapes = landscapes[number % len(landscapes)].shapes
             for place in range(number, number + arguments.shapes):
                 shape = shapes[place % len(shapes)]
-                yield task_of(f"kernel {device}.{number}", place, shape, arguments.slower), 1.0
+                kernel = f"kernel {job}.{device}.{number}"
+                yield task_of(kernel, place, shape, arguments.slower), 1.0
 
 
-async def measure(tasks, devices, journal, progress):
+async def measure(jobs, devices, journal, progress):
     with Pool(TARGET) as pool:
         await pool.ready()
         while (pool.devices, pool.builders) != (devices, BUILDERS * devices):
             await sleep(0.5)
         services = Services.of(pool, journal, Clock(math.inf), progress)
         started, own, _ = time.monotonic(), time.process_time(), psutil.cpu_percent()
-        await decide_all(tasks, services)
+        for tasks in jobs:
+            await decide_all(tasks, services)
         seconds = time.monotonic() - started
         return {
             "devices": devices,
-            "seconds": seconds,
-            "trials": progress.trials,
+            "seconds": seconds / len(jobs),
+            "trials": progress.trials // len(jobs),
             "builders": pool.spent()["building"] / pool.builders / seconds,
             "coordinator": (time.process_time() - own) / seconds,
             "machine": psutil.cpu_percent() / 100,
@@ -99,11 +103,13 @@ def run_one(arguments):
     devices = arguments.only
     resources = json.dumps({"GPU": devices, "CPU": (1 + BUILDERS) * devices})
     os.environ.update(FRUGAL_RAY | PATIENT_RAY, RAY_OVERRIDE_RESOURCES=resources)
-    tasks = list(tasks_of([*map(read_landscape, arguments.landscapes)], devices, arguments))
+    landscapes = [*map(read_landscape, arguments.landscapes)]
+    count = math.ceil(LEAST_DEVICE_JOBS / devices)
+    jobs = [list(tasks_of(landscapes, job, devices, arguments)) for job in range(count)]
     with running() as server, workspace() as folder, threadpool_limits(1, "blas"):
         journal = Journal(Database(server.url(), writable=True), "simulation")
         with heartbeat(journal, progress := Progress()):
-            work = partial(measure, tasks, devices, journal, progress)
+            work = partial(measure, jobs, devices, journal, progress)
             print(json.dumps(run_on_cluster(None, folder, work)))
 
 

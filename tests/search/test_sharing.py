@@ -74,6 +74,25 @@ def test_builders_go_to_the_task_with_the_most_to_gain_until_it_has_converged():
     assert all(40 < count < 150 for count in shares(math.inf))
 
 
+def test_a_new_search_does_not_take_every_builder_before_its_first_result():
+    old = [Claim(Search(SPACE, {}), 1) for _ in range(7)]
+    schedule(dict.fromkeys(old, cone), most=7 * 25)
+    scheduler, new = Scheduler(32), Claim(Search(SPACE, {}), 1)
+    for claim in (*(Claim(each.search, 1) for each in old), new):
+        scheduler.add(claim)
+    turns = Counter(turn.claim for turn in iter(scheduler.next_turn, None))
+    assert turns.total() == 32
+    assert turns[new] == max(turns.values()) <= 9
+
+
+def test_a_kernel_asks_for_no_more_than_its_patience_needs_however_many_builders_are_free():
+    search = Search(SPACE, {})
+    for _ in range(40):
+        search.tell(variant := search.ask(), cone(variant))
+    asked = list(iter(search.ask, None))
+    assert 0 < len(asked) <= 44 and not search.is_finished
+
+
 def test_trials_stored_for_another_size_and_gpu_are_the_prior(db):
     journal = Journal(Database(db, writable=True), "test")
 

@@ -57,6 +57,7 @@ class BranchSearch:
         self._tolerance = manner.tolerance
         self._since_progress = 0.0  # trials
         self._reused: set[Point] = set()  # chosen by relatives, for their own sizes
+        self._pending: set[Point] = set()
         # One configuration says little of a kernel, so these are searched whatever the first gives.
         self._is_kernel = branch.name in (LAUNCH, CONFIG)
         self._most_trials = _MOST_TRIALS if self._is_kernel else _MOST_OF_A_RULE
@@ -79,6 +80,7 @@ class BranchSearch:
     def take(self, point: Point | None) -> Point:
         point = self._study.ask() if point is None else point
         self.explorer.take(point)
+        self._pending.add(point)
         if self._untried_methods:
             self._untried_methods -= set(zip(self.branch.axes, point, strict=True))
         return point
@@ -90,10 +92,11 @@ class BranchSearch:
 
     def tell(self, point: Point, result: float | None, build_seconds: float | None = None) -> None:
         self._results[point] = result
+        self._pending.discard(point)
         if result and result < _PROGRESS * self.explorer.model.best:
             self._since_progress = 0
         else:
-            self._since_progress += _FOR_REUSE if point in self._reused else 1
+            self._since_progress += self._in_trials(point)
         self.explorer.observe(point, result, build_seconds)
         self._study.tell(point, result)
 
@@ -114,8 +117,10 @@ class BranchSearch:
         can_run = model.timed or len(model) < _FAILURES_OF_A_KERNEL
         if not (can_run and (choice := self.explorer.choice())):
             return None
-        believed = self._believed(choice.gain)
-        has_settled = self._since_progress * self._tolerance >= _PATIENCE
+        # Few pending trials will gain, and with many builders they can be all that it needs.
+        fruitless = self._since_progress + sum(map(self._in_trials, self._pending))
+        believed = _believed(choice.gain, fruitless)
+        has_settled = fruitless * self._tolerance >= _PATIENCE
         if has_settled and believed < _LEAST_GAIN * self._tolerance:
             return None
         if len(model) < self._first_batch:
@@ -127,13 +132,13 @@ class BranchSearch:
         model = self.explorer.model
         if model.best > best * (1 + min(_REACH, _REACH_IN_TRIALS / (model.timed or 1))):
             return None
-        choice = self.explorer.choice()
-        if choice is None or self._believed(choice.gain) < _LEAST_GAIN * self._tolerance:
+        choice, least = self.explorer.choice(), _LEAST_GAIN * self._tolerance
+        if choice is None or _believed(choice.gain, self._since_progress) < least:
             return None
         return Offer(choice.gain * min(1.0, best / model.best) ** POWER)
 
-    def _believed(self, gain: float) -> float:
-        return gain / (1 + self._since_progress / _HALF_BELIEVED)
+    def _in_trials(self, point: Point) -> float:
+        return _FOR_REUSE if point in self._reused else 1
 
     def _combinations(self) -> list[Point]:
         """A leader that has gained, with each other change that did no harm alone."""
@@ -148,3 +153,7 @@ class BranchSearch:
             if len(changes) == 1 and _WORTH_COMBINING * timed[point] < unchanged:
                 combined.append(tuple(changes.get(at, old) for at, old in enumerate(ranked[0])))
         return [p for p in combined if holds(self.branch, p) and not self.explorer.is_taken(p)]
+
+
+def _believed(gain: float, fruitless_trials: float) -> float:
+    return gain / (1 + fruitless_trials / _HALF_BELIEVED)

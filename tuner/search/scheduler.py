@@ -1,16 +1,20 @@
 """Giving each free builder to the search with the most time left to gain."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tunesmith.search.family import Family
 from tunesmith.search.search import Screened, Search
 from tunesmith.space.variant import Variant
 
 # Bids are renewed one at a time, from the top, until one is this near the next's older bid.
 _NEAR_ENOUGH = 0.5
+# Times its share of the builders, by weight. Trials chosen before any result are mostly wasted.
+_MOST_OF_SHARE = 2
 
 
 @dataclass(eq=False)
@@ -22,10 +26,15 @@ class Claim:
     may_go_on: Callable[[float], bool] = lambda bid: True
     bid: float | None = math.inf  # the latest; None while it has nothing to try
     pending: int = 0
+    building: int = 0  # of those pending
 
     @cached_property
     def binaries(self) -> str | None:
         return self.search.manner.member.binaries
+
+    @cached_property
+    def family(self) -> Family:
+        return self.search.manner.member.family
 
 
 class Turn(NamedTuple):
@@ -72,6 +81,7 @@ class Scheduler:
         """With None, the trial was cut short, and its search stays unfinished."""
         claim = turn.claim
         claim.pending -= 1
+        claim.building -= turn.builds
         self._building -= turn.builds
         if screened:
             claim.search.tell(turn.variant, *screened)
@@ -85,12 +95,22 @@ class Scheduler:
         return [claim for claim in idle if claim.binaries is None or claim.binaries not in busy]
 
     def _bids(self) -> dict[Claim, float]:
-        return {claim: claim.bid for claim in self._claims if claim.bid is not None}
+        """Of those with room for another build. One has room whenever a builder is free.
+
+        Relatives pool their shares, since each learns from the trials of the others.
+        """
+        bids = {claim: claim.bid for claim in self._claims if claim.bid is not None}
+        per_weight = _MOST_OF_SHARE * self.builders / (sum(claim.weight for claim in bids) or 1)
+        room: dict[Family, float] = defaultdict(float)
+        for claim in bids:
+            room[claim.family] += per_weight * claim.weight - claim.building
+        return {claim: bid for claim, bid in bids.items() if room[claim.family] >= 0}
 
     def _start(self, claim: Claim) -> Turn:
         variant = claim.search.ask()
         assert variant
         claim.pending += 1
+        claim.building += 1
         self._building += 1
         if claim.binaries:
             peers = (c for c in self._claims if c.binaries == claim.binaries and c is not claim)
