@@ -64,8 +64,6 @@ def tune(
     from tunesmith.coordinator.process import job_apart
     from tunesmith.coordinator.settings import Settings
     from tunesmith.errors import explained
-    from tunesmith.pending.keeping import keep_definitions
-    from tunesmith.storage.database import Database
 
     with explained():
         settings = Settings.checked(db, ray, budget, sampler)
@@ -73,6 +71,4 @@ def tune(
             workload = capture_call(
                 fn, example_inputs, compile_arguments, widen=widen, announce=job.announce
             )
-            result = job.run(workload)
-        keep_definitions(workload, Database(settings.database, writable=True))
-        return result
+            return job.run(workload)

@@ -106,11 +106,7 @@ def tune(
         from tunesmith.coordinator.head_start import run_job_once_captured
 
         result = run_job_once_captured(it, settings, folder)
-    from tunesmith.pending.keeping import keep_definitions
-    from tunesmith.storage.database import Database
-
     _report(result, as_json)
-    keep_definitions(it.workload, Database(settings.database, writable=True))
     if result.ending == "interrupted":
         raise typer.Exit(_INTERRUPTED)
 

@@ -14,6 +14,7 @@ from tunesmith.coordinator.job import Job, preload_for, run_job
 from tunesmith.coordinator.made_up import is_made_up
 from tunesmith.coordinator.session import run_on_cluster
 from tunesmith.coordinator.settings import Settings
+from tunesmith.devices import is_accelerator
 from tunesmith.report.result import Result
 from tunesmith.space.ranges import range_keys
 from tunesmith.storage import queries
@@ -47,7 +48,7 @@ def run_job_once_captured(capture: Capture, settings: Settings, folder: Path) ->
 
 
 def _has_room() -> bool:
-    return psutil.virtual_memory().available > _SPARE_BYTES_A_CORE * (os.cpu_count() or 1)
+    return psutil.virtual_memory().available > _SPARE_BYTES_A_CORE * len(os.sched_getaffinity(0))
 
 
 def _is_tuned(announced: Announcement, database: Database) -> bool:
@@ -63,7 +64,7 @@ def _with_head_start(
     first: Announcement, capture: Capture, settings: Settings, folder: Path
 ) -> Result | None:
     """None if Ray could not start, as beside a program that takes all of the machine."""
-    on_gpu = first.target.device == "cuda"  # where programs often have both
+    on_gpu = is_accelerator(first.target.device)  # where programs often have both
     preload = preload_for(graphs=on_gpu or not first.is_kernel, kernels=on_gpu or first.is_kernel)
 
     has_started = False
@@ -85,4 +86,4 @@ def _with_head_start(
         if has_started:
             raise
         return None
-    return job.result()
+    return job.finish()

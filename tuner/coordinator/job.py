@@ -19,6 +19,7 @@ from tunesmith.coordinator.session import run_on_cluster
 from tunesmith.coordinator.settings import Settings
 from tunesmith.coordinator.subject import Subject, untuned_subjects
 from tunesmith.coordinator.tuning import tune_subjects
+from tunesmith.pending.keeping import keep_definitions
 from tunesmith.report.assemble import graph_reports
 from tunesmith.report.progress import Progress
 from tunesmith.report.result import Ending, Result
@@ -42,7 +43,7 @@ def run_job(workload: Workload, settings: Settings, folder: Path) -> Result:
     with Job(settings) as job:
         if job.begin(workload):
             run_on_cluster(settings.ray, folder, job.tune, job.winds_down)
-    return job.result()
+    return job.finish()
 
 
 def preload_for(*, graphs: object, kernels: object) -> list[str]:
@@ -104,7 +105,9 @@ class Job:
         self.journal.end(self._ending, seconds, asdict(self._spent), self.progress.to_json())
         return kind is KeyboardInterrupt
 
-    def result(self) -> Result:
+    def finish(self) -> Result:
+        if not self.workload.values_are_made_up:  # what made them up settles its own misses
+            keep_definitions(self.workload, self._database)
         graphs, trials = graph_reports(self._database, self.workload), self.progress.trials
         seconds = time.monotonic() - self._started
         return Result(self.workload.name, graphs, self._ending, trials, seconds, self._spent)
@@ -172,8 +175,7 @@ class Job:
 
             await tune_kernels(kernels, services, _KERNELS_SHARE if graphs else 1)
         if graphs:
-            if target.device == "cuda":
-                await pool.spare_gpu_memory()
+            await pool.spare_gpu_memory()
             await tune_subjects(graphs, services)
         trials = -1
         while self._may_reopen(kernels) and progress.trials > trials:
