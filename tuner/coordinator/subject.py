@@ -13,6 +13,7 @@ from tunesmith.digest import digest
 from tunesmith.graph import operators
 from tunesmith.graph.ir import FOLLOWS_OPAQUE, GETITEM, Graph
 from tunesmith.graph.problem import GraphProblem
+from tunesmith.handwritten.plan import NOT_REACHED
 from tunesmith.lookup.plan import InvalidPlanError, Plan
 from tunesmith.report.result import MINOR
 from tunesmith.rules.alternatives import tunable_sites
@@ -148,7 +149,7 @@ class Subject:
                 if (former := self.captured.former.get(use.site_key)) and task.holds(former):
                     task = replace(task, required=(former, *task.required))
                 worthy.append(replace(use, task=task))
-        self.explain((use.site_key for use in worthy), "not reached: tune again to go on")
+        self.explain((use.site_key for use in worthy), NOT_REACHED)
         return worthy
 
     def explain(self, site_keys: Iterable[str], note: str | None) -> None:
