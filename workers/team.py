@@ -109,7 +109,8 @@ class Team:
             try:
                 with self._hired(needs, gpus) as builder:
                     await builder.placed()
-                    await builder.warmed_up()
+                    with workshops.starting(shop):
+                        await builder.warmed_up()
                     if is_fit:
                         await is_fit.wait()
                     workshops.add(shop, builder)

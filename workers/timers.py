@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from tunesmith.devices import Timing, device_type
 from tunesmith.devices.base import Call
@@ -11,6 +11,7 @@ from tunesmith.devices.base import Call
 _SAMPLE_SECONDS = 2e-3  # long enough to hide the clock's grain and a stray interrupt
 _LAZY_SECONDS = 1e-3  # a first call that holds the host for less has compiled or loaded nothing
 _MOST_REPEATS = 16  # of calls that are timed one by one, as each pays for a flush or a restore
+_FEWEST_TAKES, _MOST_TAKES, _TAKES_SECONDS = 2, 4, 0.1
 
 
 def method(device: str, timing: Timing) -> Mapping[str, str]:
@@ -23,6 +24,14 @@ def time_once(call: Call, device: str) -> float:
     synchronize = device_type(device).synchronize
     synchronize()
     return _wall_seconds(call, 1, synchronize)
+
+
+def takes() -> Iterator[int]:
+    """For a rough figure that is the least of a few, so that no stall decides what is tuned."""
+    enough = time.monotonic() + _TAKES_SECONDS
+    for take in range(_MOST_TAKES):
+        if take < _FEWEST_TAKES or time.monotonic() < enough:
+            yield take
 
 
 def sampler(

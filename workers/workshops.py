@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from tunesmith.workers.errors import ClusterError, TrialError
@@ -89,10 +89,22 @@ class Workshops:
             shop.silence = None
             self._hand_out()
 
+    @contextmanager
+    def starting(self, shop: Workshop) -> Iterator[None]:
+        """A new builder's imports take a core, as a build does."""
+        shop.building += 1
+        try:
+            yield
+        finally:
+            self._end_build(shop)
+
     def _take_back(self, shop: Workshop, builder: Worker) -> None:
-        shop.building -= 1
         if builder in shop.builders and not builder.is_lost:
             shop.idle.append(builder)
+        self._end_build(shop)
+
+    def _end_build(self, shop: Workshop) -> None:
+        shop.building -= 1
         self._hand_out()
         if shop.silence and not shop.building:
             shop.silence.set()

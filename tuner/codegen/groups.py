@@ -25,7 +25,7 @@ from tunesmith.graph.regions import needed_samples, operator_nodes
 from tunesmith.graph.samples import Sample
 from tunesmith.graph.special import special_cases_for
 from tunesmith.graph.survey import survey
-from tunesmith.workers.timers import time_once
+from tunesmith.workers.timers import takes, time_once
 
 
 @dataclass
@@ -58,7 +58,8 @@ def find_groups(problem: GraphProblem, candidate: GraphCandidate) -> list[Group]
         program = replay.compile_graph(
             problem.graph, problem.options, candidate.rewrites, candidate.sizing
         )
-    for _ in range(2):  # the first run pays for loading, and for stock's own benchmarks
+    program(problem.inputs(0, timed=True))  # pays for loading, and for stock's own benchmarks
+    for _ in takes():
         program(problem.inputs(0, timed=True))
     total = sum(schedule.seconds for schedule, *_ in converted.values())
     groups: dict[str, Group] = {}

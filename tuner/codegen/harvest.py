@@ -1,5 +1,6 @@
 """Running a graph once to find its kernels, their real arguments, and their present launches."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +18,7 @@ from tunesmith.graph.problem import GraphCandidate, GraphProblem
 from tunesmith.graph.samples import Remade, sample_of
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.space.variant import Variant
-from tunesmith.workers.timers import time_once
+from tunesmith.workers.timers import takes, time_once
 
 
 @dataclass
@@ -54,6 +55,7 @@ def _mark(edit: kernels.SourceEditor | None, text: str) -> str:
 
 def harvest(problem: GraphProblem, marked: Marked, artifact: bytes = b"") -> list[HarvestedKernel]:
     found: dict[str, HarvestedKernel] = {}
+    runs: list[defaultdict[str, list[float]]] = []  # each launch's seconds, by kernel
 
     def watch(kernel: Any, args: Sequence[Any], launch: Callable[[], Any]) -> None:
         metadata = kernels.metadata_of(kernel)
@@ -64,14 +66,18 @@ def harvest(problem: GraphProblem, marked: Marked, artifact: bytes = b"") -> lis
             found[source.key] = HarvestedKernel(metadata["kernel_name"], alone, settled)
         seconds = time_once(launch, problem.device)
         if source:
-            found[source.key].launches += 1
-            found[source.key].seconds += seconds
+            runs[-1][source.key].append(seconds)
 
     problem.activate()
     program = marked.load(artifact).timed
     program(problem.inputs(0, timed=True))  # stock settles on its launches
     with kernels.watching_launches(watch):
-        program(problem.inputs(0, timed=True))
+        for _ in takes():
+            runs.append(defaultdict(list))
+            program(problem.inputs(0, timed=True))
+    for key, kernel in found.items():
+        launches = min((run[key] for run in runs if key in run), key=sum)
+        kernel.launches, kernel.seconds = len(launches), sum(launches)
     return list(found.values())
 
 

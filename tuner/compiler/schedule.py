@@ -1,6 +1,7 @@
-"""Watching a compile for what it fuses, and its first run for what each kernel costs."""
+"""Watching a compile for what it fuses, and its runs for what each kernel costs."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -44,8 +45,9 @@ class Schedule:
     module: GraphModule
     fused: list[Fused]
     strides: dict[Node, tuple[int, ...]]  # as Inductor laid these values out
+    # Each is the least of its runs.
     kernel_seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    seconds: float = 0.0  # with its library calls
+    seconds: float = math.inf  # with its library calls
 
 
 @dataclass(frozen=True)
@@ -136,8 +138,10 @@ def _strides(lowering: Any) -> dict[Node, tuple[int, ...]]:
 
 
 def _timed_call(code: Any, schedule: Schedule, watch: _Watch, arguments: list[Any]) -> Any:
+    by_kernel: dict[str, float] = defaultdict(float)
+
     def time_kernel(name: str, launch: Any, *args: Any, **kwargs: Any) -> None:
-        schedule.kernel_seconds[name] += watch.timer(lambda: launch(*args, **kwargs))
+        by_kernel[name] += watch.timer(lambda: launch(*args, **kwargs))
 
     def timed(name: str, kernel: Any) -> Any:
         if hasattr(kernel, "run"):
@@ -145,9 +149,11 @@ def _timed_call(code: Any, schedule: Schedule, watch: _Watch, arguments: list[An
         return functools.partial(time_kernel, name, kernel)
 
     watch.before_run(schedule, arguments)
-    schedule.kernel_seconds.clear()
     names = {fused.kernel for fused in schedule.fused} & vars(code).keys()
     results = []
     with mock.patch.dict(vars(code), {name: timed(name, vars(code)[name]) for name in names}):
-        schedule.seconds = watch.timer(lambda: results.append(code.call(arguments)))
+        whole = watch.timer(lambda: results.append(code.call(arguments)))
+    schedule.seconds = min(schedule.seconds, whole)
+    for name, seconds in by_kernel.items():
+        schedule.kernel_seconds[name] = min(schedule.kernel_seconds.get(name, seconds), seconds)
     return results[0]

@@ -16,7 +16,7 @@ from tunesmith.graph.samples import Remade, Sample, make_inputs, sample_of
 from tunesmith.graph.spec import TensorSpec
 from tunesmith.target import Target
 from tunesmith.workers.errors import describe
-from tunesmith.workers.timers import time_once
+from tunesmith.workers.timers import takes, time_once
 
 _UNKNOWN = object()
 
@@ -61,7 +61,8 @@ def survey(
         except (RuntimeError, IndexError, ValueError) as error:
             failures[index] = f"it fails on remade values ({describe(error)})"
             return made_up(index)
-        seconds[index] = time_once(_to_time(graph, index, args, kwargs), target.device)
+        timed = _to_time(graph, index, args, kwargs)
+        seconds[index] = min(time_once(timed, target.device) for _ in takes())
         if node.op != GETITEM and operators.is_uninitialised(operators.resolve(node.op)):
             result.zero_()
         if index in wanted:
