@@ -17,6 +17,7 @@ from tunesmith.script.launch import Script
 from tunesmith.search.samplers import NAMES as SAMPLERS
 from tunesmith.search.samplers import checked_sampler
 from tunesmith.termination import exit_on_sigterm
+from tunesmith.workers.importing import lasting_imports
 from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
@@ -103,7 +104,8 @@ def tune(
     program = Script(script, arguments or [], module)
     settings = Settings.checked(db, ray, budget, sampler)
     with workspace() as folder, capturing(program, folder, capture, as_json, widen=widen) as it:
-        from tunesmith.coordinator.head_start import run_job_once_captured
+        with lasting_imports():
+            from tunesmith.coordinator.head_start import run_job_once_captured
 
         result = run_job_once_captured(it, settings, folder)
     _report(result, as_json)
@@ -141,7 +143,8 @@ def explain(
     except NoDatabaseError:
         database = None
     with workspace() as folder, capturing(program, folder, capture, as_json) as it:
-        from tunesmith.report.assemble import graph_reports
+        with lasting_imports():
+            from tunesmith.report.assemble import graph_reports
 
         workload = it.workload
     _report(Result(workload.name, graph_reports(database, workload), "explained"), as_json)
@@ -163,7 +166,8 @@ def profile(
     program = Script(script, arguments or [], module)
     settings = Settings.checked(db, ray, None)
     with workspace() as folder, capturing(program, folder, capture, as_json) as it:
-        from tunesmith.profile.job import run_profile
+        with lasting_imports():
+            from tunesmith.profile.job import run_profile
 
         found = run_profile(it.workload, settings, folder)
     from tunesmith.report.profile import profile_view

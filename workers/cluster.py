@@ -26,6 +26,7 @@ _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": 
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _NICENESS = "RAY_worker_niceness"
 _JOIN_SECONDS = 20
+_UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
 
 _embedded_before = False
 
@@ -82,7 +83,8 @@ def _embed(folder: Path, options: dict[str, Any]) -> None:
     # Ray heeds a container's quota, but not the cores that Slurm or taskset allow.
     options = {"num_cpus": min(get_num_cpus(), len(os.sched_getaffinity(0))), **options}
     # The API server makes the metadata probe, and starts even with the dashboard off.
-    with mock.patch.object(Node, "start_api_server"):
+    # The autoscaler's and the logs' monitors would each take half a second of a core, for nothing.
+    with mock.patch.multiple(Node, **dict.fromkeys(_UNWANTED, mock.DEFAULT)):
         try:
             ray.init(address="local", include_dashboard=False, _temp_dir=str(folder), **options)
         except Exception as error:

@@ -5,7 +5,6 @@ Arguments: the descriptor of the control socket, the device, then the modules to
 
 import contextlib
 import ctypes
-import gc
 import importlib
 import os
 import pickle
@@ -16,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from tunesmith.workers.errors import CANNOT_IMPORT, TrialError
+from tunesmith.workers.importing import lasting_imports
 from tunesmith.workers.lifetime import die_with_parent
 
 _WARY = "--wary"  # after the modules, once importing them ahead has proved unsafe
@@ -49,13 +49,10 @@ def main() -> None:
 def _preload(modules: list[str], device: str) -> None:
     # A module that asks whether there is a GPU then gets its answer without starting CUDA.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    # Imports leave little garbage. Looking for it slows them, and copies a fork's shared pages.
-    gc.disable()
-    for name in modules:
-        if warm_up := getattr(importlib.import_module(name), "warm_up", None):
-            warm_up(device)
-    gc.freeze()
-    gc.enable()
+    with lasting_imports():
+        for name in modules:
+            if warm_up := getattr(importlib.import_module(name), "warm_up", None):
+                warm_up(device)
 
 
 def _has_touched_cuda() -> bool:

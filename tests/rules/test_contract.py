@@ -47,13 +47,15 @@ def test_built_in(name, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_built_in_on_a_gpu():
-    # tests/gpu has the attention back ends, whose other results are uninitialised.
-    for name in sorted(name for name in BUILT_IN if "attention" not in name):
-        try:
-            tunesmith.check_rule(BUILT_IN[name], device="cuda")
-        except tunesmith.TunesmithError as error:
-            assert "declined every case" in str(error)  # as those for a CPU do
+# tests/gpu has the attention back ends, whose other results are uninitialised.
+@pytest.mark.parametrize("name", sorted(name for name in BUILT_IN if "attention" not in name))
+def test_built_in_on_a_gpu(name):
+    try:
+        assert tunesmith.check_rule(BUILT_IN[name], device="cuda")
+    except tunesmith.TunesmithError as error:
+        if "declined every case" not in str(error):
+            raise
+        pytest.skip("it is for a CPU, or for larger operands")
 
 
 @pytest.mark.parametrize(("index", "runs"), [(2, True), (3, False)])

@@ -17,6 +17,7 @@ from tunesmith.commands.shared import Db, Json, Ray, print_json
 from tunesmith.devices import DEVICES, default_device, device_type
 from tunesmith.errors import TunesmithError
 from tunesmith.script.launch import Script
+from tunesmith.workers.importing import lasting_imports
 from tunesmith.workspace import workspace
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ def bench(
 
     limit, suite = min(parse_budget(timeout), _LONGEST_LIMIT), Suite.read(file)
     script, settings = _script(workload, suite), Settings.checked(db, ray, None)
-    from tunesmith.bench.job import BenchmarkRun, Request
+    with lasting_imports():
+        from tunesmith.bench.job import BenchmarkRun, Request
     from tunesmith.bench.view import results_of, results_view
     from tunesmith.report.tables import show
     from tunesmith.storage.database import Database

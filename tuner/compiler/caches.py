@@ -6,7 +6,16 @@ from contextlib import contextmanager
 import torch
 from torch._functorch import config as functorch_config
 from torch._inductor import config
+from torch._inductor.codecache import torch_key
+from torch._inductor.runtime import triton_compat
 from torch.compiler._cache import CacheArtifactManager
+
+
+def hash_compilers() -> None:
+    """Every graph's key holds these, on any device, and each new process reads all their files."""
+    torch_key()
+    if triton_compat.HAS_TRITON:
+        triton_compat.triton_key()
 
 
 @contextmanager

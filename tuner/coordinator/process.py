@@ -3,30 +3,26 @@
 import json
 import os
 import pickle
-import select
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 
 from tunesmith.capture.announcements import Announcement
 from tunesmith.capture.packing import packed
 from tunesmith.capture.workload import Workload
 from tunesmith.coordinator.settings import Settings
-from tunesmith.errors import TunesmithError, explained
+from tunesmith.errors import TunesmithError
 from tunesmith.report.result import Result
 from tunesmith.script.attach import MODE
-from tunesmith.termination import exit_on_sigterm
 from tunesmith.workers.errors import describe
-from tunesmith.workers.lifetime import die_with_parent
 from tunesmith.workspace import workspace
 
-_ANSWER = "answer"
-_SETTINGS = "TUNESMITH_SETTINGS"  # not a file, as they may hold a password
+ANSWER = "answer"
+SETTINGS = "TUNESMITH_SETTINGS"  # not a file, as they may hold a password
 
 
 def run_apart(workload: Workload, settings: Settings) -> Result:
@@ -40,9 +36,9 @@ def job_apart(settings: Settings) -> Iterator["JobApart"]:
     with workspace() as folder:
         inherited = {name: value for name, value in os.environ.items() if name != MODE}
         process = subprocess.Popen(
-            [sys.executable, "-Pm", __name__, str(folder)],
+            [sys.executable, "-Pm", "tunesmith.coordinator", str(folder)],
             stdin=subprocess.PIPE,
-            env=inherited | {_SETTINGS: json.dumps(asdict(settings))},
+            env=inherited | {SETTINGS: json.dumps(asdict(settings))},
             start_new_session=True,  # or a terminal's Ctrl-C would reach it twice
         )
         with process:
@@ -77,39 +73,7 @@ class JobApart:
             raise KeyboardInterrupt
         if process.returncode:
             raise TunesmithError(f"The tuning process ended with exit code {process.returncode}.")
-        answer: Result | TunesmithError = pickle.loads((self._folder / _ANSWER).read_bytes())
+        answer: Result | TunesmithError = pickle.loads((self._folder / ANSWER).read_bytes())
         if isinstance(answer, TunesmithError):
             raise answer
         return answer
-
-
-class _CallersCapture:
-    def is_over(self) -> bool:
-        return bool(select.select([sys.stdin], [], [], 0)[0])
-
-    @cached_property
-    def workload(self) -> Workload:
-        sys.path.extend(entry for entry in pickle.load(sys.stdin.buffer) if entry not in sys.path)
-        workload: Workload = pickle.load(sys.stdin.buffer)
-        return workload
-
-
-def _main(folder: Path) -> None:
-    from tunesmith.coordinator.head_start import run_job_once_captured
-
-    exit_on_sigterm()
-    die_with_parent(signal.SIGTERM)
-    settings = Settings(**json.loads(os.environ.pop(_SETTINGS)))
-    answer: Result | TunesmithError
-    try:
-        with explained():
-            answer = run_job_once_captured(_CallersCapture(), settings, folder)
-    except TunesmithError as error:
-        answer = error
-    except KeyboardInterrupt:  # before it had begun
-        sys.exit(1)
-    (folder / _ANSWER).write_bytes(pickle.dumps(answer))
-
-
-if __name__ == "__main__":
-    _main(Path(sys.argv[1]))

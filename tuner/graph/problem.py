@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunesmith.compiler import generated_code, kernels, replay, triton_cache
-from tunesmith.compiler.caches import collecting_artifacts
+from tunesmith.compiler import generated_code, kernels, replay
+from tunesmith.compiler.caches import collecting_artifacts, hash_compilers
 from tunesmith.compiler.measuring import WouldBenchmark, forbidding_benchmarks
 from tunesmith.compiler.rewrites import Rewrites
 from tunesmith.devices import device_type, is_accelerator
@@ -32,7 +32,7 @@ _TF32_EPSILON = 2.0**-10
 def warm_up(device: str) -> None:
     """For the workers that preload this module."""
     kernels.use_inductors_assembler()
-    triton_cache.warm_up(device)
+    hash_compilers()
 
 
 @dataclass(frozen=True)
