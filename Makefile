@@ -1,5 +1,5 @@
-# `make demo` and `make test` need only Python 3.11+ and a C++ compiler.
-PYTHON ?= python3
+# `make demo` and `make test` need only Python and a C++ compiler. Ray has no build for 3.15.
+PYTHON ?= python$(file < .python-version)
 VENV ?= .venv
 TORCH ?= torch
 EXTRAS ?= test,lint

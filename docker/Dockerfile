@@ -1,11 +1,11 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile --build-arg TORCH=torch==2.14.1 -t tunesmith .
 # Plans are kept for each version of torch, so name the one that your programs run.
-FROM debian:bookworm-slim
+FROM python:3.14-slim
 
-# Inductor compiles C++, and Triton compiles C against Python's headers.
+# Inductor compiles C++, and Triton compiles C.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates g++ python3-dev python3-venv tini \
+    && apt-get install -y --no-install-recommends ca-certificates g++ tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 tunesmith \
     && python3 -m venv /opt/venv

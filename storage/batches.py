@@ -1,15 +1,10 @@
 """Long lists in pieces, since a statement takes only so many values."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TypeVar
-
-T = TypeVar("T")
+from itertools import batched
 
 _SIZE = 500
 
 
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, _SIZE)):
-        yield batch
+def batches[T](items: Iterable[T]) -> Iterator[list[T]]:
+    return map(list, batched(items, _SIZE))

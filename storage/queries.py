@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -32,14 +32,14 @@ from tunesmith.storage.schema import (
     trials,
 )
 
-Record = TypeVar("Record", DecisionRecord, PlanRecord, SiteRecord, TaskRecord, TrialRecord)
+type _Stored = DecisionRecord | PlanRecord | SiteRecord | TaskRecord | TrialRecord
 _MOST_OF_A_FAMILY = 256
 # By time, since an import adds older rows. No later trial undoes a revocation.
 _LAST_WORD_LAST = (trials.c.status == REVOKED, trials.c.created, trials.c.id)
 
 
 @repeated
-def _records(
+def _records[Record: _Stored](
     database: Database,
     kind: type[Record],
     query: sa.Select[Any],
@@ -49,7 +49,7 @@ def _records(
         return [_record(kind, row) for row in connection.execute(query, given).mappings()]
 
 
-def _record(kind: type[Record], row: Mapping[Any, Any]) -> Record:
+def _record[Record: _Stored](kind: type[Record], row: Mapping[Any, Any]) -> Record:
     return kind(**{name: row[name] for name in kind.__dataclass_fields__})
 
 

@@ -3,17 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import suppress
-from typing import ParamSpec, TypeVar
 
 from tunesmith.storage.errors import InterruptedTransaction
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _REPEATS = 2  # each waits for a server that is away
 
 
-def repeated(transaction: Callable[P, T]) -> Callable[P, T]:
+def repeated[**P, T](transaction: Callable[P, T]) -> Callable[P, T]:
     """It must do no harm twice, since a commit that gave no answer may have been made."""
 
     @functools.wraps(transaction)

@@ -2,12 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
-
-V = TypeVar("V")
 
 
-class Recent(Generic[V]):
+class Recent[V]:
     """Forgets what was used longest ago, once the weights add up to more than `capacity`."""
 
     def __init__(self, capacity: int) -> None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from tunesmith.coordinator.kernel_confirm import Confirmation
 from tunesmith.coordinator.kernel_subject import KernelSubject
@@ -17,8 +16,6 @@ from tunesmith.handwritten.boundaries import Measured, neighbours, ranges
 from tunesmith.handwritten.plan import Entry
 from tunesmith.space.variant import Variant
 from tunesmith.storage.records import PlanRecord
-
-T = TypeVar("T")
 
 _CONFIRMATION_SECONDS = 0.5  # a guess for one launch: its inputs again, its repeats and a final
 
@@ -102,7 +99,7 @@ def _is_decided(entry: Entry | None) -> bool:
     return bool(entry and entry.configs)
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def _grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -4,15 +4,13 @@ import asyncio
 import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
 
 from tunesmith.workers.cluster import cluster
 
-T = TypeVar("T")
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_on_cluster(
+def run_on_cluster[T](
     address: str | None,
     folder: Path,
     work: Callable[[], Awaitable[T]],

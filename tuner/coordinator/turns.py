@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from tunesmith.coordinator.decide import decide, was_cut_short
 from tunesmith.coordinator.leases import POLL_SECONDS
@@ -19,7 +19,6 @@ from tunesmith.storage.records import DecisionRecord
 from tunesmith.workers.contest import contest
 from tunesmith.workers.pool import Pool
 
-T = TypeVar("T")
 Identity = tuple[str, str]
 Decisions = dict[Identity, DecisionRecord | None]
 
@@ -128,7 +127,7 @@ class _Queue:
         return -self._waiting[0][0] if self._waiting else 0.0
 
 
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def together[T](work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Like gather, but one failure cancels the rest."""
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(item) for item in work]

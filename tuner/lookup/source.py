@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from tunesmith.digest import digest
 from tunesmith.lookup.pulse import Pulse
@@ -15,8 +15,6 @@ from tunesmith.storage import location, marks, queries
 from tunesmith.storage.database import Database
 from tunesmith.storage.errors import NoDatabaseError, StorageError
 from tunesmith.storage.schema import REVISIONS
-
-T = TypeVar("T")
 
 _LOCK_PATIENCE = 1.7  # seconds
 _MOST_SILENCE = 2.0  # with the imports before it, that keeps a program under 3 s
@@ -37,7 +35,7 @@ class Source:
         with suppress(ImportError):  # opening the database reports it
             self.url.get_dialect().import_dbapi()
 
-    def ask(self, question: Callable[[Database], T]) -> T:
+    def ask[T](self, question: Callable[[Database], T]) -> T:
         answer: Future[T] = Future()
 
         def asking() -> None:
@@ -72,7 +70,7 @@ class Source:
                 return place, found
         return 0, []
 
-    def _answer(self, question: Callable[[Database], T]) -> T:
+    def _answer[T](self, question: Callable[[Database], T]) -> T:
         try:
             return question(self._opened())
         finally:
@@ -107,7 +105,7 @@ class Source:
         if database and self._mark:
             self._last_plan = marks.last_plan(database, self._mark)
 
-    def _from_ranks(self, request: Callable[[], T]) -> T:
+    def _from_ranks[T](self, request: Callable[[], T]) -> T:
         self._awaits_ranks = True
         try:
             return request()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunesmith.rules.registry import Function, Rule, _built_in, registered, rule
+from tunesmith.rules.registry import Rule, _built_in, registered, rule
 from tunesmith.space.space import Branch
 from tunesmith.space.variant import Value, Variant
 
@@ -25,12 +25,12 @@ class GridRule(Rule):
         return _found, (self.op, self.name)  # as a plain rule, it would lose its grid and start
 
 
-def _found(op: str, name: str) -> Rule:
+def _found[Function: Callable[..., Any]](op: str, name: str) -> Rule:
     registered()
     return _built_in[op, name]
 
 
-def grid_rule(
+def grid_rule[Function: Callable[..., Any]](
     *ops: Any, params: Mapping[str, Sequence[Value]], grid: Grid
 ) -> Callable[[Function], Function]:
     """Like `rule`, for a built-in one that looks at a call once for its whole grid."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tunesmith.errors import TunesmithError
 from tunesmith.graph import operators
@@ -16,7 +16,6 @@ from tunesmith.rules import portable
 from tunesmith.space.space import MOST_VALUES, Branch, values_in
 from tunesmith.space.variant import ATEN, LAUNCH, STOCK, Value
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _MOST_POINTS = 100_000  # of one rule; `when` may be asked about each, at every site
 
 
@@ -89,7 +88,7 @@ def _load_built_in() -> None:
         importlib.import_module(f"{__package__}.{module.name}")
 
 
-def rule(
+def rule[Function: Callable[..., Any]](
     *ops: Any,
     params: Mapping[str, Iterable[Value]] | None = None,
     when: Callable[..., bool] | None = None,

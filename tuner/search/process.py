@@ -60,7 +60,8 @@ class Process:
 
     def mean(self, white: Floats) -> Floats:
         """At every point, for one column of whitened values."""
-        return white @ self._basis[: len(white)]
+        means: Floats = white @ self._basis[: len(white)]
+        return means
 
     def _absorb(self) -> None:
         old, count = self._absorbed, len(self.taken)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -118,7 +118,8 @@ def _levels(distribution: BaseDistribution) -> dict[Value, Any]:
         return {c if type(c) is int else repr(c): c for c in distribution.choices}
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     low, high, step = distribution.low, distribution.high, distribution.step
-    spaced = (np.geomspace if distribution.log else np.linspace)(low, high, MOST_STEPS).tolist()
+    spacing: Callable[..., Any] = np.geomspace if distribution.log else np.linspace
+    spaced = spacing(low, high, MOST_STEPS).tolist()
     if step:
         spaced = [low + step * round((value - low) / step) for value in spaced]
     values = sorted({min(max(value, low), high) for value in spaced})
