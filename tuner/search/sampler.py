@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -118,8 +118,8 @@ def _levels(distribution: BaseDistribution) -> dict[Value, Any]:
         return {c if type(c) is int else repr(c): c for c in distribution.choices}
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     low, high, step = distribution.low, distribution.high, distribution.step
-    spacing: Callable[..., Any] = np.geomspace if distribution.log else np.linspace
-    spaced = spacing(low, high, MOST_STEPS).tolist()
+    ends = low, high, MOST_STEPS
+    spaced = (np.geomspace(*ends) if distribution.log else np.linspace(*ends)).tolist()
     if step:
         spaced = [low + step * round((value - low) / step) for value in spaced]
     values = sorted({min(max(value, low), high) for value in spaced})
