@@ -32,7 +32,7 @@ def test_entries_are_stored_once_and_offered_nearest_first_to_kernels_that_fit(
 
 BAD = {
     "not valid JSON": '{"1": {},}',
-    "recursion": "[" * 100_000,
+    "while decoding a JSON array": "[" * 100_000,
     "must be an object": "[]",
     "'small' is not a token count": '{"small": {}}',
     "'1' twice": '{"1": {}, "1": {}}',
