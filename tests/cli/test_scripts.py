@@ -44,6 +44,7 @@ def assert_one_message(process, code, about):
     assert (process.returncode, len(ours)) == (code, 1), process.stderr
     assert about in ours[0]
     assert "/tuner/" not in process.stderr
+    assert "leaked" not in process.stderr
 
 
 @pytest.mark.parametrize(
