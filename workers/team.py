@@ -109,8 +109,7 @@ class Team:
             try:
                 with self._hired(needs, gpus) as builder:
                     await builder.placed()
-                    with workshops.starting(shop):
-                        await builder.warmed_up()
+                    await workshops.start(shop, builder)
                     if is_fit:
                         await is_fit.wait()
                     workshops.add(shop, builder)

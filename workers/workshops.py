@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from tunesmith.workers.errors import ClusterError, TrialError
 from tunesmith.workers.worker import Worker
+
+_IMPORTING_SECONDS = 60.0
 
 
 @dataclass(eq=False)
@@ -69,7 +71,8 @@ class Workshops:
             yield (await waiter)[1]
         except TrialError as error:  # a build that uses a failed device is not to blame
             shop, _ = waiter.result()
-            if needs_device and error.may_be_inherited and shop.require_working_device:
+            is_doubtful = error.may_be_inherited or error.status == "timeout"
+            if needs_device and is_doubtful and shop.require_working_device:
                 await shop.require_working_device()
             raise
         finally:
@@ -89,14 +92,18 @@ class Workshops:
             shop.silence = None
             self._hand_out()
 
-    @contextmanager
-    def starting(self, shop: Workshop) -> Iterator[None]:
-        """A new builder's imports take a core, as a build does."""
+    async def start(self, shop: Workshop, builder: Worker) -> None:
+        """A new builder's imports take a core, as a build does. Stuck ones hold nobody up."""
+        importing = asyncio.create_task(builder.warmed_up())
         shop.building += 1
         try:
-            yield
+            await asyncio.wait([importing], timeout=_IMPORTING_SECONDS)
+        except asyncio.CancelledError:
+            importing.cancel()
+            raise
         finally:
             self._end_build(shop)
+        await importing
 
     def _take_back(self, shop: Workshop, builder: Worker) -> None:
         if builder in shop.builders and not builder.is_lost:

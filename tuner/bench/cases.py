@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import torch
 
+from tunesmith.annotations import readable
 from tunesmith.bench.shapes import read_shapes
 from tunesmith.bench.suite import Benchmark, Function, Suite
 from tunesmith.errors import TunesmithError
@@ -128,7 +129,7 @@ def points_of(benchmark: Benchmark, shapes: Path | None = None) -> list[Point]:
 
 def _parameters(inputs: Function) -> Iterator[tuple[str, bool]]:
     """Each name, and whether it lacks a default."""
-    for each in inspect.signature(inputs).parameters.values():
+    for each in inspect.signature(readable(inputs)).parameters.values():
         if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
             yield each.name, each.default is each.empty
 

@@ -14,6 +14,7 @@ import cloudpickle
 import torch
 from triton import language
 
+from tunesmith.annotations import readable
 from tunesmith.compiler.triton_source import Source, copy_of, is_everywhere, is_jit
 from tunesmith.digest import digest
 
@@ -45,7 +46,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, FunctionType) and _is_librarys(value):
             # cloudpickle takes by value what it cannot find under its name.
             return _same, (self._copies.setdefault(value, copy_of(value)),)
-        return super().reducer_override(value)
+        return super().reducer_override(readable(value))
 
 
 def _is_librarys(function: FunctionType) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from tunesmith.annotations import readable
 from tunesmith.errors import TunesmithError
 from tunesmith.handwritten.configs import Codec, Scope, encoded
 from tunesmith.space.space import Branch
@@ -36,7 +37,7 @@ class Constraint:
 
     @classmethod
     def of(cls, function: Callable[..., Any], known: Sequence[str]) -> "Constraint":
-        parameters = inspect.signature(function).parameters.values()
+        parameters = inspect.signature(readable(function)).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         names = tuple(p.name for p in named if p.name in known or p.default is p.empty)
         if any(each.kind == each.VAR_KEYWORD for each in parameters):

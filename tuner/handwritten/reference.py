@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tunesmith.annotations import readable
 from tunesmith.handwritten.recipe import Recipe
 from tunesmith.workers.errors import TrialError, describe
 
@@ -46,7 +47,7 @@ def _call(recipe: Recipe, tensors: Sequence[Tensor], written: Sequence[int]) -> 
     only_read = [tensor for place, tensor in enumerate(tensors) if place not in written]
     if inspect.isbuiltin(function):  # such as torch.matmul, which has no signature
         return function(*only_read)
-    parameters = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(readable(function)).parameters.values()
     kinds = {each.kind for each in parameters}
     if inspect.Parameter.VAR_POSITIONAL in kinds:
         return function(*named.values())

@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from tunesmith.annotations import readable
 from tunesmith.digest import digest
 
 
@@ -78,7 +79,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _find_in_ops, (str(value),)
         if isinstance(value, torch._ops._OpNamespace):
             return _find_in_ops, (value.name,)
-        return super().reducer_override(value)
+        return super().reducer_override(readable(value))
 
 
 def _find_in_ops(name: str) -> Any:

@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from tunesmith.annotations import readable
 from tunesmith.errors import TunesmithError
 from tunesmith.graph import operators
 from tunesmith.rules import portable
@@ -113,7 +114,7 @@ def rule[Function: Callable[..., Any]](
     def register(function: Function) -> Function:
         if not inspect.isfunction(function) or not function.__name__.isidentifier():
             raise TunesmithError("A rule must be a function made with `def`: plans use its name.")
-        taken_by_name = inspect.signature(function).parameters
+        taken_by_name = inspect.signature(readable(function)).parameters
         if not any(each.kind is each.VAR_KEYWORD for each in taken_by_name.values()):
             for axis in axes.keys() - taken_by_name:
                 raise TunesmithError(f"The rule {function.__name__} has no parameter '{axis}'.")
