@@ -18,6 +18,7 @@ from typing import Any
 from triton import language
 from triton.runtime.jit import JITCallable
 
+from tunesmith.annotations import readable
 from tunesmith.digest import digest
 
 _PLAIN = (int, float, str, language.constexpr)
@@ -47,7 +48,8 @@ def layers(kernel: Any) -> list[Any]:
 def copy_of(function: FunctionType) -> FunctionType:
     code, defaults = function.__code__, function.__defaults__
     made = FunctionType(code, function.__globals__, None, defaults, function.__closure__)
-    made.__kwdefaults__, made.__annotations__ = function.__kwdefaults__, function.__annotations__
+    made.__kwdefaults__ = function.__kwdefaults__
+    made.__annotations__ = readable(function).__annotations__
     return made
 
 
