@@ -11,7 +11,7 @@ from tunesmith.devices.base import Call
 _SAMPLE_SECONDS = 2e-3  # long enough to hide the clock's grain and a stray interrupt
 _LAZY_SECONDS = 1e-3  # a first call that holds the host for less has compiled or loaded nothing
 _MOST_REPEATS = 16  # of calls that are timed one by one, as each pays for a flush or a restore
-_FEWEST_TAKES, _MOST_TAKES, _TAKES_SECONDS = 2, 4, 0.1
+_MOST_TAKES, _SETTLED = 6, 0.9
 
 
 def method(device: str, timing: Timing) -> Mapping[str, str]:
@@ -26,12 +26,18 @@ def time_once(call: Call, device: str) -> float:
     return _wall_seconds(call, 1, synchronize)
 
 
-def takes() -> Iterator[int]:
-    """For a rough figure that is the least of a few, so that no stall decides what is tuned."""
-    enough = time.monotonic() + _TAKES_SECONDS
+def takes(least_total: Callable[[], float]) -> Iterator[int]:
+    """Whole runs, until the sum of their parts' least times no longer falls.
+
+    A stall lasts for many calls, so each part's takes must lie apart. It would else decide
+    what is too small to tune.
+    """
+    before = math.inf
     for take in range(_MOST_TAKES):
-        if take < _FEWEST_TAKES or time.monotonic() < enough:
-            yield take
+        yield take
+        if (now := least_total()) >= _SETTLED * before:
+            return
+        before = now
 
 
 def sampler(

@@ -87,8 +87,8 @@ def test_a_region_takes_new_layouts_but_for_an_output_with_gaps():
     assert Site.of_node(region, sine).key == Site.of_node(graph, dense).key
 
 
-def test_one_stall_does_not_make_the_other_operators_look_too_small(monkeypatch):
-    captured, readings = capture(lambda a: (a @ a).exp(), torch.randn(4, 4)), iter([5.0])
+def test_a_stall_does_not_make_the_other_operators_look_too_small(monkeypatch):
+    captured, readings = capture(lambda a: (a @ a).exp(), torch.randn(4, 4)), iter([5.0, 5.0, 5.0])
     monkeypatch.setattr("tunesmith.graph.survey.time_once", lambda *_: next(readings, 1e-5))
     seconds = survey(captured.graph, captured.samples, (), captured.target).seconds
     assert [*seconds.values()] == [1e-5, 1e-5]

@@ -59,12 +59,15 @@ def find_groups(problem: GraphProblem, candidate: GraphCandidate) -> list[Group]
             problem.graph, problem.options, candidate.rewrites, candidate.sizing
         )
     program(problem.inputs(0, timed=True))  # pays for loading, and for stock's own benchmarks
-    for _ in takes():
+
+    def total() -> float:
+        return sum(schedule.seconds for schedule, *_ in converted.values())
+
+    for _ in takes(total):
         program(problem.inputs(0, timed=True))
-    total = sum(schedule.seconds for schedule, *_ in converted.values())
     groups: dict[str, Group] = {}
     for entry in converted.values():
-        for group in _Grouping(problem, *entry).groups(heard, total):
+        for group in _Grouping(problem, *entry).groups(heard, total()):
             if (known := groups.setdefault(group.site_key, group)) is not group:
                 known.occurrences += 1
                 known.seconds += group.seconds

@@ -1,5 +1,6 @@
 """Running a graph once to find its kernels, their real arguments, and their present launches."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +56,7 @@ def _mark(edit: kernels.SourceEditor | None, text: str) -> str:
 
 def harvest(problem: GraphProblem, marked: Marked, artifact: bytes = b"") -> list[HarvestedKernel]:
     found: dict[str, HarvestedKernel] = {}
-    runs: list[defaultdict[str, list[float]]] = []  # each launch's seconds, by kernel
+    run: dict[str, list[float]] = defaultdict(list)  # each launch's seconds, by kernel
 
     def watch(kernel: Any, args: Sequence[Any], launch: Callable[[], Any]) -> None:
         metadata = kernels.metadata_of(kernel)
@@ -66,18 +67,19 @@ def harvest(problem: GraphProblem, marked: Marked, artifact: bytes = b"") -> lis
             found[source.key] = HarvestedKernel(metadata["kernel_name"], alone, settled)
         seconds = time_once(launch, problem.device)
         if source:
-            runs[-1][source.key].append(seconds)
+            run[source.key].append(seconds)
 
     problem.activate()
     program = marked.load(artifact).timed
     program(problem.inputs(0, timed=True))  # stock settles on its launches
     with kernels.watching_launches(watch):
-        for _ in takes():
-            runs.append(defaultdict(list))
+        for _ in takes(lambda: sum(kernel.seconds for kernel in found.values())):
             program(problem.inputs(0, timed=True))
-    for key, kernel in found.items():
-        launches = min((run[key] for run in runs if key in run), key=sum)
-        kernel.launches, kernel.seconds = len(launches), sum(launches)
+            while run:
+                key, launches = run.popitem()
+                kernel = found[key]
+                kernel.seconds = min(kernel.seconds or math.inf, sum(launches))
+                kernel.launches = len(launches)
     return list(found.values())
 
 

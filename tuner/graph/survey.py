@@ -1,4 +1,4 @@
-"""One run of a graph, an operator at a time: what flows between its nodes, and what each costs."""
+"""Running a graph an operator at a time: what flows between its nodes, and what each costs."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -36,7 +36,6 @@ def survey(
 ) -> Survey:
     """Floats that the script never showed us, such as a custom operator's, are made up."""
     target.activate()
-    torch.manual_seed(0)
     samples = {index: captured.get(index, Remade()) for index in wanted}
     seconds: dict[int, float] = {}
     failures: dict[int, str] = {}
@@ -61,17 +60,19 @@ def survey(
         except (RuntimeError, IndexError, ValueError) as error:
             failures[index] = f"it fails on remade values ({describe(error)})"
             return made_up(index)
-        timed = _to_time(graph, index, args, kwargs)
-        seconds[index] = min(time_once(timed, target.device) for _ in takes())
+        taken = time_once(_to_time(graph, index, args, kwargs), target.device)
+        seconds[index] = min(seconds.get(index, taken), taken)
         if node.op != GETITEM and operators.is_uninitialised(operators.resolve(node.op)):
             result.zero_()
-        if index in wanted:
+        if index in wanted and not take:
             samples[index] = sample_of(result)
         return result
 
-    values: Values = {}
-    with torch.no_grad():
-        evaluate(graph, values, graph.live, step, keep=())
+    for take in takes(lambda: sum(seconds.values())):  # noqa: B007
+        values: Values = {}
+        torch.manual_seed(0)
+        with torch.no_grad():
+            evaluate(graph, values, graph.live, step, keep=())
     return Survey(samples, seconds, failures)
 
 
