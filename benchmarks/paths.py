@@ -99,9 +99,11 @@ def tuning(folder, options):
         again, repeated = tunesmith("tune", db, *script)
         assert "Nothing to do" in repeated, repeated
         tunesmith("run", db, *script)  # fills torch's caches
-        stock, tuned = steps(python(*script)[1]), steps(tunesmith("run", db, *script)[1])
+        alone, plain = python(*script)
+        stock, tuned = steps(plain), steps(tunesmith("run", db, *script)[1])
         in_python = python("-c", FROM_PYTHON, layers, db, PYTHONPATH=str(Path(LAYERS).parent))[1]
         return {
+            "the script alone, under `python`": alone,
             "`tune`, until converged": seconds,
             "its trials": re.search(r"Finished after (\d+)", printed)[1],
             "from the script's last line to the first trial's end": (
