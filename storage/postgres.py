@@ -32,7 +32,9 @@ def engine(url: sa.URL, heard: Callable[[], None] | None) -> sa.Engine:
     server = sa.create_engine(
         url,
         pool_pre_ping=True,
-        connect_args={name: value for name, value in defaults.items() if name not in url.query},
+        # Prepared statements are named for a session, which a pooler may share.
+        connect_args={"prepare_threshold": None}
+        | {name: value for name, value in defaults.items() if name not in url.query},
         client_encoding="utf8",
         # Under a stricter default, a transaction would not see what it had waited for.
         isolation_level="READ COMMITTED",

@@ -42,7 +42,10 @@ def cluster(address: str | None, folder: Path) -> Iterator[None]:
     options = {"logging_level": logging.ERROR, "log_to_driver": False}
     others = set(psutil.Process().children(recursive=True))
     # Ray would report each death of a worker on standard output, in the middle of our JSON.
-    with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None):
+    with (
+        mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None),
+        mock.patch("ray._private.utils.set_sigterm_handler"),  # ours gives the usual exit code
+    ):
         try:
             if address:
                 _join(address, options)

@@ -105,6 +105,10 @@ def reset_as_stock(
     autotuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
     """Stock applies `reset_to_zero` once more after its timing, and some callers rely on it."""
-    if len(autotuner.configs) > 1:
+    import triton
+
+    # Before 3.8, it also timed a list that was pruned to one.
+    times_one = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
+    if len(autotuner.configs if times_one else pruned(autotuner, args, kwargs)) > 1:
         named = dict(zip(autotuner.arg_names, args, strict=False))
         autotuner.pre_hook({**named, **kwargs, **config.all_kwargs()}, reset_only=True)
