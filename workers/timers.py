@@ -26,15 +26,15 @@ def time_once(call: Call, device: str) -> float:
     return _wall_seconds(call, 1, synchronize)
 
 
-def takes(least_total: Callable[[], float]) -> Iterator[int]:
+def takes(least_total: Callable[[], float]) -> Iterator[None]:
     """Whole runs, until the sum of their parts' least times no longer falls.
 
     A stall lasts for many calls, so each part's takes must lie apart. It would else decide
     what is too small to tune.
     """
     before = math.inf
-    for take in range(_MOST_TAKES):
-        yield take
+    for _ in range(_MOST_TAKES):
+        yield
         if (now := least_total()) >= _SETTLED * before:
             return
         before = now

@@ -120,7 +120,7 @@ def test_a_length_that_differs_on_every_call_needs_few_decisions_and_no_timing(d
     assert kernel._do_bench.count == 0
 
 
-@pytest.mark.parametrize("kept", [None, 1])
+@pytest.mark.parametrize("kept", [BLOCKS, [64]])
 def test_reset_to_zero_comes_before_a_keys_first_launch_as_in_stock(db, kept):
     def sums(kernel):
         y = torch.full([40], 5.0)
@@ -129,11 +129,14 @@ def test_reset_to_zero_comes_before_a_keys_first_launch_as_in_stock(db, kept):
         return y
 
     def fresh():
-        pruning = {"early_config_prune": lambda configs, *_, **__: configs[:kept]}
+        def prune(configs, *_, **__):
+            return [each for each in configs if each.kwargs["BLOCK"] in kept]
+
+        pruning = {"early_config_prune": prune}
         return listed(accumulate, BLOCKS, reset_to_zero=["y"], prune_configs_by=pruning)
 
     as_stock = sums(fresh())
-    publish(db, lambda: torch.testing.assert_close(sums(fresh()), as_stock), config(BLOCKS[0]))
+    publish(db, lambda: torch.testing.assert_close(sums(fresh()), as_stock), config(64))
     tunesmith.enable(db)
     assert torch.equal(sums(fresh()), as_stock)
 

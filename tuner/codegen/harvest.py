@@ -1,4 +1,4 @@
-"""Running a graph once to find its kernels, their real arguments, and their present launches."""
+"""Running a graph to find its kernels, their real arguments, and their present launches."""
 
 import math
 from collections import defaultdict

@@ -61,14 +61,14 @@ def survey(
             failures[index] = f"it fails on remade values ({describe(error)})"
             return made_up(index)
         taken = time_once(_to_time(graph, index, args, kwargs), target.device)
-        seconds[index] = min(seconds.get(index, taken), taken)
         if node.op != GETITEM and operators.is_uninitialised(operators.resolve(node.op)):
             result.zero_()
-        if index in wanted and not take:
+        if index in wanted and index not in seconds:
             samples[index] = sample_of(result)
+        seconds[index] = min(seconds.get(index, taken), taken)
         return result
 
-    for take in takes(lambda: sum(seconds.values())):  # noqa: B007
+    for _ in takes(lambda: sum(seconds.values())):
         values: Values = {}
         torch.manual_seed(0)
         with torch.no_grad():
